@@ -1,0 +1,2 @@
+/* NCCL's host API. */
+#include <nccl.h>

@@ -1,0 +1,2 @@
+/* NVRTC, the run-time compiler of CUDA C++. */
+#include <nvrtc.h>
