@@ -69,10 +69,11 @@ impl Headers {
             .generate_comments(false)
             .layout_tests(false)
             .formatter(Formatter::None);
-        // bindgen panics when it can't load libclang.
-        let bindings =
-            std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| builder.generate()))
-                .map_err(|_| "bindgen stopped; if it found no libclang, install libclang-dev")??;
+        // bindgen would panic if it were the first to look for libclang and found none.
+        if !clang_sys::is_loaded() {
+            clang_sys::load().map_err(|why| format!("install libclang-dev: {why}"))?;
+        }
+        let bindings = builder.generate()?;
         let mut declarations = parse::declarations(&bindings.to_string())?;
         names::tidy(&mut declarations);
         Ok(declarations)

@@ -20,8 +20,6 @@ pub(super) struct Signature {
 
 pub(super) struct Enum {
     pub(super) name: String,
-    /// How C spells the type.
-    pub(super) spelling: String,
     pub(super) values: Vec<(String, i128)>,
 }
 

@@ -33,9 +33,6 @@ fn name_by_typedef(all: &mut Declarations) {
     }
     rename(all, &names);
     all.aliases.retain(|(alias, ty)| !ty.is(alias));
-    for item in &mut all.enums {
-        item.spelling = item.name.clone();
-    }
     for record in &mut all.records {
         let keyword = if record.fields.is_empty() {
             "struct "
@@ -49,7 +46,7 @@ fn name_by_typedef(all: &mut Declarations) {
 /// bindgen names an untagged type after its typedef, so a further typedef looks like the first.
 /// Only OpenCL has such: `cl_float3` is `cl_float4`, and `cl_float4` must stay.
 fn is_tag(name: &str, alias: &str) -> bool {
-    !(name.starts_with("cl_") && alias.starts_with("cl_"))
+    !(name.starts_with("cl_") && alias.ends_with('3'))
 }
 
 /// Names a type that is declared inside a record `Parent_member`, and unnamed members `anonN`.
@@ -58,6 +55,15 @@ fn name_members(all: &mut Declarations) {
     let mut spellings: HashMap<String, Option<String>> = HashMap::new();
     // The C expression through which an inner record's fields are reached.
     let mut objects: HashMap<String, String> = HashMap::new();
+    // A record that kept its tag has no typedef, because it is declared inside another.
+    let has_body = all
+        .records
+        .iter()
+        .filter(|record| !record.fields.is_empty());
+    let nested: HashSet<String> = has_body
+        .map(|record| record.name.clone())
+        .filter(|name| name.contains("__bindgen_ty_") || name.ends_with("_st"))
+        .collect();
     // bindgen writes a record before the ones declared inside it.
     for record in &mut all.records {
         let parent = names.get(&record.name).unwrap_or(&record.name).clone();
@@ -86,7 +92,7 @@ fn name_members(all: &mut Declarations) {
             };
             let member = member.map(|member| member + index);
             field.ty.each_name(&mut |inner| {
-                if inner.contains("__bindgen_ty_") && !names.contains_key(inner) {
+                if nested.contains(inner) && !names.contains_key(inner) {
                     let own = field.c_name.as_ref().unwrap_or(&field.name);
                     names.insert(inner.clone(), format!("{parent}_{own}"));
                     spellings.insert(

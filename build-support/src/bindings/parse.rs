@@ -23,13 +23,12 @@ fn add(item: &Item, all: &mut Declarations) -> Result<()> {
             all.values
                 .extend(value(&constant.expr).map(|value| (name, value)));
         }
-        Item::Struct(item) => match &item.fields {
-            syn::Fields::Named(fields) => {
-                all.records.push(record(&item.ident, &item.attrs, fields)?)
+        Item::Struct(item) => {
+            // A tuple struct is an enum's newtype, and its `impl` blocks have the name and values.
+            if let syn::Fields::Named(fields) = &item.fields {
+                all.records.push(record(&item.ident, &item.attrs, fields)?);
             }
-            // An enum's newtype. Its `impl` blocks have the name and the values.
-            _ => {}
-        },
+        }
         Item::Union(item) => {
             let record = record(&item.ident, &item.attrs, &item.fields)?;
             all.records.push(Record {
@@ -74,11 +73,7 @@ fn enumerators(block: &syn::ItemImpl, enums: &mut Vec<Enum>) -> Result<()> {
     }
     match enums.iter_mut().find(|known| known.name == name) {
         Some(known) => known.values.extend(values),
-        None => enums.push(Enum {
-            spelling: name.clone(),
-            name,
-            values,
-        }),
+        None => enums.push(Enum { name, values }),
     }
     Ok(())
 }

@@ -86,9 +86,13 @@ impl Search {
     }
 
     unsafe fn try_one(&self, path: &Path) -> Result<&'static libloading::Library, Rejection> {
-        // The system would take an empty name to mean the program itself.
-        if path.as_os_str().is_empty() {
-            return Err(Rejection::new(LoadErrorKind::Absent, "the name is empty"));
+        // The system would end a name at a NUL, and take an empty one to mean the program itself.
+        let name = path.as_os_str().as_encoded_bytes();
+        if name.is_empty() || name.contains(&0) {
+            return Err(Rejection::new(
+                LoadErrorKind::Absent,
+                "the name is empty or has a NUL",
+            ));
         }
         // SAFETY: the file's initialisers are sound, by the promise made to `find` or `open`.
         let handle = unsafe { libloading::Library::new(path) }.map_err(|e| not_opened(path, &e))?;

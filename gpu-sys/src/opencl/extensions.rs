@@ -63,9 +63,8 @@ impl OpenCl {
         };
         // SAFETY: both lookups give null or the function of that name, and a loader keeps its
         // platforms loaded.
-        Extensions {
-            raw: unsafe { RawExtensions::resolve(&find) },
-        }
+        let raw = unsafe { RawExtensions::resolve(&find) };
+        Extensions { raw }
     }
 
     /// Whether the library and `platform` both have the lookup by platform, which came with 1.2.

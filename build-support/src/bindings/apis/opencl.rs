@@ -14,12 +14,11 @@ const HEADERS: [&str; 4] = ["CL/cl.h", "CL/cl_ext.h", "CL/cl_gl.h", "CL/cl_egl.h
 const NOT_CONSTANTS: [&str; 4] = ["CL_API_", "CL_CALLBACK", "CL_HAS_", "CL_PROGRAM_STRING_"];
 
 /// Types for the constants whose heading in the header names none, by the start of the name.
-const TYPES: [(&str, &str); 27] = [
+const TYPES: &[(&str, &str)] = &[
     ("CL_COMPLETE", "cl_int"),
     ("CL_RUNNING", "cl_int"),
     ("CL_SUBMITTED", "cl_int"),
     ("CL_QUEUED", "cl_int"),
-    ("CL_SUCCESS", "cl_int"),
     ("CL_NAME_VERSION_MAX_NAME_SIZE", "usize"),
     ("CL_QUEUE_FAMILY_MAX_NAME_SIZE", "usize"),
     ("CL_UUID_SIZE", "usize"),
@@ -39,6 +38,15 @@ const TYPES: [(&str, &str); 27] = [
     ("CL_COMMAND_WRITE_HOST_PIPE", "cl_command_type"),
     ("CL_PROGRAM_NUM_HOST_PIPES", "cl_program_info"),
     ("CL_PROGRAM_HOST_PIPE_NAMES", "cl_program_info"),
+    ("CL_COMMAND_EGL_", "cl_command_type"),
+    ("CL_COMMAND_ACQUIRE_EGL_", "cl_command_type"),
+    ("CL_COMMAND_RELEASE_EGL_", "cl_command_type"),
+    ("CL_SEMAPHORE_TYPE_BINARY", "cl_semaphore_type_khr"),
+    (
+        "CL_UNIFIED_SHARED_MEMORY_",
+        "cl_device_unified_shared_memory_capabilities_intel",
+    ),
+    ("CL_ME_", "cl_uint"),
     ("CL_CHAR_M", "cl_char"),
     ("CL_SCHAR_M", "cl_char"),
     ("CL_UCHAR_M", "cl_uchar"),
@@ -46,7 +54,9 @@ const TYPES: [(&str, &str); 27] = [
     ("CL_USHRT_M", "cl_ushort"),
     ("CL_INT_M", "cl_int"),
     ("CL_FLT_", "cl_int"),
+    ("CL_HALF_DIG", "cl_int"),
     ("CL_HALF_M", "cl_int"),
+    ("CL_HALF_RADIX", "cl_int"),
     ("CL_DBL_", "cl_int"),
 ];
 
@@ -201,7 +211,7 @@ fn integer_type(item: &Macro, value: i128, types: &Declarations) -> String {
     let ty = match listed.or_else(|| words(&item.heading).find(is_integer_type)) {
         _ if item.name.ends_with("_EXTENSION_VERSION") => "cl_version",
         Some(ty) => ty,
-        None if value < 0 => "cl_int",
+        None if value < 0 || item.heading.starts_with("Error") => "cl_int",
         None => "cl_uint",
     };
     ty.to_owned()

@@ -38,7 +38,7 @@ pub(super) fn constant(Constant { name, ty, value }: &Constant) -> String {
 
 /// C compilers disagree on an enum's sign. Here a status is `i32`, as `Error::status` is, and the
 /// rest are `u32`, as the flag words that they go into are, unless they have a negative value.
-pub(super) fn enumeration(Enum { name, values, .. }: &Enum, status: &str) -> String {
+pub(super) fn enumeration(Enum { name, values }: &Enum, status: &str) -> String {
     let is_signed = name == status || values.iter().any(|(_, value)| *value < 0);
     let integer = if is_signed { "i32" } else { "u32" };
     let values: String = values

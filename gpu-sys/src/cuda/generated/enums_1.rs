@@ -37,7 +37,7 @@ c_enum! {
 }
 
 c_enum! {
-    cl_event_flags_enum: u32;
+    cl_event_flags: u32;
     NVCL_EVENT_SCHED_AUTO = 0,
     NVCL_EVENT_SCHED_SPIN = 1,
     NVCL_EVENT_SCHED_YIELD = 2,
@@ -45,7 +45,7 @@ c_enum! {
 }
 
 c_enum! {
-    cl_context_flags_enum: u32;
+    cl_context_flags: u32;
     NVCL_CTX_SCHED_AUTO = 0,
     NVCL_CTX_SCHED_SPIN = 1,
     NVCL_CTX_SCHED_YIELD = 2,

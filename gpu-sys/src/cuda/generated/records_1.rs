@@ -73,65 +73,65 @@ c_record!(CUipcMemHandle_v1);
 #[repr(C)]
 pub union CUstreamBatchMemOpParams_v1 {
     pub operation: CUstreamBatchMemOpType,
-    pub waitValue: CUstreamBatchMemOpParams_union_CUstreamMemOpWaitValueParams_st,
-    pub writeValue: CUstreamBatchMemOpParams_union_CUstreamMemOpWriteValueParams_st,
-    pub flushRemoteWrites: CUstreamBatchMemOpParams_union_CUstreamMemOpFlushRemoteWritesParams_st,
-    pub memoryBarrier: CUstreamBatchMemOpParams_union_CUstreamMemOpMemoryBarrierParams_st,
-    pub atomicReduction: CUstreamBatchMemOpParams_union_CUstreamMemOpAtomicReductionParams_st,
+    pub waitValue: CUstreamBatchMemOpParams_v1_waitValue,
+    pub writeValue: CUstreamBatchMemOpParams_v1_writeValue,
+    pub flushRemoteWrites: CUstreamBatchMemOpParams_v1_flushRemoteWrites,
+    pub memoryBarrier: CUstreamBatchMemOpParams_v1_memoryBarrier,
+    pub atomicReduction: CUstreamBatchMemOpParams_v1_atomicReduction,
     pub pad: [cuuint64_t; 6],
 }
 c_record!(CUstreamBatchMemOpParams_v1);
 
 #[repr(C)]
-pub struct CUstreamBatchMemOpParams_union_CUstreamMemOpWaitValueParams_st {
+pub struct CUstreamBatchMemOpParams_v1_waitValue {
     pub operation: CUstreamBatchMemOpType,
     pub address: CUdeviceptr,
-    pub anon1: CUstreamBatchMemOpParams_union_CUstreamMemOpWaitValueParams_st_anon1,
+    pub anon1: CUstreamBatchMemOpParams_v1_waitValue_anon1,
     pub flags: c_uint,
     pub alias: CUdeviceptr,
 }
-c_record!(CUstreamBatchMemOpParams_union_CUstreamMemOpWaitValueParams_st);
+c_record!(CUstreamBatchMemOpParams_v1_waitValue);
 
 #[repr(C)]
-pub union CUstreamBatchMemOpParams_union_CUstreamMemOpWaitValueParams_st_anon1 {
+pub union CUstreamBatchMemOpParams_v1_waitValue_anon1 {
     pub value: cuuint32_t,
     pub value64: cuuint64_t,
 }
-c_record!(CUstreamBatchMemOpParams_union_CUstreamMemOpWaitValueParams_st_anon1);
+c_record!(CUstreamBatchMemOpParams_v1_waitValue_anon1);
 
 #[repr(C)]
-pub struct CUstreamBatchMemOpParams_union_CUstreamMemOpWriteValueParams_st {
+pub struct CUstreamBatchMemOpParams_v1_writeValue {
     pub operation: CUstreamBatchMemOpType,
     pub address: CUdeviceptr,
-    pub anon1: CUstreamBatchMemOpParams_union_CUstreamMemOpWriteValueParams_st_anon1,
+    pub anon1: CUstreamBatchMemOpParams_v1_writeValue_anon1,
     pub flags: c_uint,
     pub alias: CUdeviceptr,
 }
-c_record!(CUstreamBatchMemOpParams_union_CUstreamMemOpWriteValueParams_st);
+c_record!(CUstreamBatchMemOpParams_v1_writeValue);
 
 #[repr(C)]
-pub union CUstreamBatchMemOpParams_union_CUstreamMemOpWriteValueParams_st_anon1 {
+pub union CUstreamBatchMemOpParams_v1_writeValue_anon1 {
     pub value: cuuint32_t,
     pub value64: cuuint64_t,
 }
-c_record!(CUstreamBatchMemOpParams_union_CUstreamMemOpWriteValueParams_st_anon1);
+c_record!(CUstreamBatchMemOpParams_v1_writeValue_anon1);
 
 #[repr(C)]
-pub struct CUstreamBatchMemOpParams_union_CUstreamMemOpFlushRemoteWritesParams_st {
+pub struct CUstreamBatchMemOpParams_v1_flushRemoteWrites {
     pub operation: CUstreamBatchMemOpType,
     pub flags: c_uint,
 }
-c_record!(CUstreamBatchMemOpParams_union_CUstreamMemOpFlushRemoteWritesParams_st);
+c_record!(CUstreamBatchMemOpParams_v1_flushRemoteWrites);
 
 #[repr(C)]
-pub struct CUstreamBatchMemOpParams_union_CUstreamMemOpMemoryBarrierParams_st {
+pub struct CUstreamBatchMemOpParams_v1_memoryBarrier {
     pub operation: CUstreamBatchMemOpType,
     pub flags: c_uint,
 }
-c_record!(CUstreamBatchMemOpParams_union_CUstreamMemOpMemoryBarrierParams_st);
+c_record!(CUstreamBatchMemOpParams_v1_memoryBarrier);
 
 #[repr(C)]
-pub struct CUstreamBatchMemOpParams_union_CUstreamMemOpAtomicReductionParams_st {
+pub struct CUstreamBatchMemOpParams_v1_atomicReduction {
     pub operation: CUstreamBatchMemOpType,
     pub flags: c_uint,
     pub reductionOp: CUstreamAtomicReductionOpType,
@@ -140,7 +140,7 @@ pub struct CUstreamBatchMemOpParams_union_CUstreamMemOpAtomicReductionParams_st 
     pub value: cuuint64_t,
     pub alias: CUdeviceptr,
 }
-c_record!(CUstreamBatchMemOpParams_union_CUstreamMemOpAtomicReductionParams_st);
+c_record!(CUstreamBatchMemOpParams_v1_atomicReduction);
 
 #[repr(C)]
 pub struct CUDA_BATCH_MEM_OP_NODE_PARAMS_v1 {

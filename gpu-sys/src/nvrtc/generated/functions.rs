@@ -5,38 +5,38 @@ use super::*;
 functions! {
     Nvrtc, RawNvrtc, nvrtcResult;
     status {
-        nvrtcAddNameExpression(prog: nvrtcProgram, name_expression: *const c_char) = "an earlier release";
-        nvrtcCompileProgram(prog: nvrtcProgram, numOptions: c_int, options: *const *const c_char) = "an earlier release";
-        nvrtcCreateProgram(prog: *mut nvrtcProgram, src: *const c_char, name: *const c_char, numHeaders: c_int, headers: *const *const c_char, includeNames: *const *const c_char) = "an earlier release";
-        nvrtcDestroyProgram(prog: *mut nvrtcProgram) = "an earlier release";
-        nvrtcGetBundledHeadersInfo(info: *mut nvrtcBundledHeadersInfo, errorLog: *mut *const c_char) = "an earlier release";
-        nvrtcGetCUBIN(prog: nvrtcProgram, cubin: *mut c_char) = "an earlier release";
-        nvrtcGetCUBINSize(prog: nvrtcProgram, cubinSizeRet: *mut usize) = "an earlier release";
-        nvrtcGetLTOIR(prog: nvrtcProgram, LTOIR: *mut c_char) = "an earlier release";
-        nvrtcGetLTOIRSize(prog: nvrtcProgram, LTOIRSizeRet: *mut usize) = "an earlier release";
-        nvrtcGetLoweredName(prog: nvrtcProgram, name_expression: *const c_char, lowered_name: *mut *const c_char) = "an earlier release";
-        nvrtcGetNumSupportedArchs(numArchs: *mut c_int) = "an earlier release";
-        nvrtcGetOptiXIR(prog: nvrtcProgram, optixir: *mut c_char) = "an earlier release";
-        nvrtcGetOptiXIRSize(prog: nvrtcProgram, optixirSizeRet: *mut usize) = "an earlier release";
-        nvrtcGetPCHCreateStatus(prog: nvrtcProgram) = "an earlier release";
-        nvrtcGetPCHHeapSize(ret: *mut usize) = "an earlier release";
-        nvrtcGetPCHHeapSizeRequired(prog: nvrtcProgram, size: *mut usize) = "an earlier release";
-        nvrtcGetPTX(prog: nvrtcProgram, ptx: *mut c_char) = "an earlier release";
-        nvrtcGetPTXSize(prog: nvrtcProgram, ptxSizeRet: *mut usize) = "an earlier release";
-        nvrtcGetProgramLog(prog: nvrtcProgram, log: *mut c_char) = "an earlier release";
-        nvrtcGetProgramLogSize(prog: nvrtcProgram, logSizeRet: *mut usize) = "an earlier release";
-        nvrtcGetSupportedArchs(supportedArchs: *mut c_int) = "an earlier release";
-        nvrtcGetTileIR(prog: nvrtcProgram, TileIR: *mut c_char) = "an earlier release";
-        nvrtcGetTileIRSize(prog: nvrtcProgram, TileIRSizeRet: *mut usize) = "an earlier release";
-        nvrtcInstallBundledHeaders(installPath: *const c_char, flags: c_uint, errorLog: *mut *const c_char) = "an earlier release";
-        nvrtcRemoveBundledHeaders(installPath: *const c_char, errorLog: *mut *const c_char) = "an earlier release";
-        nvrtcSetFlowCallback(prog: nvrtcProgram, callback: Option<unsafe extern "system" fn(arg1: *mut c_void, arg2: *mut c_void) -> c_int>, payload: *mut c_void) = "an earlier release";
-        nvrtcSetPCHHeapSize(size: usize) = "an earlier release";
-        nvrtcVersion(major: *mut c_int, minor: *mut c_int) = "an earlier release";
+        nvrtcAddNameExpression(prog: nvrtcProgram, name_expression: *const c_char) = "NVRTC 11.7 or earlier";
+        nvrtcCompileProgram(prog: nvrtcProgram, numOptions: c_int, options: *const *const c_char) = "NVRTC 11.7 or earlier";
+        nvrtcCreateProgram(prog: *mut nvrtcProgram, src: *const c_char, name: *const c_char, numHeaders: c_int, headers: *const *const c_char, includeNames: *const *const c_char) = "NVRTC 11.7 or earlier";
+        nvrtcDestroyProgram(prog: *mut nvrtcProgram) = "NVRTC 11.7 or earlier";
+        nvrtcGetBundledHeadersInfo(info: *mut nvrtcBundledHeadersInfo, errorLog: *mut *const c_char) = "NVRTC 13.3";
+        nvrtcGetCUBIN(prog: nvrtcProgram, cubin: *mut c_char) = "NVRTC 11.7 or earlier";
+        nvrtcGetCUBINSize(prog: nvrtcProgram, cubinSizeRet: *mut usize) = "NVRTC 11.7 or earlier";
+        nvrtcGetLTOIR(prog: nvrtcProgram, LTOIR: *mut c_char) = "NVRTC 12.0";
+        nvrtcGetLTOIRSize(prog: nvrtcProgram, LTOIRSizeRet: *mut usize) = "NVRTC 12.0";
+        nvrtcGetLoweredName(prog: nvrtcProgram, name_expression: *const c_char, lowered_name: *mut *const c_char) = "NVRTC 11.7 or earlier";
+        nvrtcGetNumSupportedArchs(numArchs: *mut c_int) = "NVRTC 11.7 or earlier";
+        nvrtcGetOptiXIR(prog: nvrtcProgram, optixir: *mut c_char) = "NVRTC 12.0";
+        nvrtcGetOptiXIRSize(prog: nvrtcProgram, optixirSizeRet: *mut usize) = "NVRTC 12.0";
+        nvrtcGetPCHCreateStatus(prog: nvrtcProgram) = "NVRTC 12.8";
+        nvrtcGetPCHHeapSize(ret: *mut usize) = "NVRTC 12.8";
+        nvrtcGetPCHHeapSizeRequired(prog: nvrtcProgram, size: *mut usize) = "NVRTC 12.8";
+        nvrtcGetPTX(prog: nvrtcProgram, ptx: *mut c_char) = "NVRTC 11.7 or earlier";
+        nvrtcGetPTXSize(prog: nvrtcProgram, ptxSizeRet: *mut usize) = "NVRTC 11.7 or earlier";
+        nvrtcGetProgramLog(prog: nvrtcProgram, log: *mut c_char) = "NVRTC 11.7 or earlier";
+        nvrtcGetProgramLogSize(prog: nvrtcProgram, logSizeRet: *mut usize) = "NVRTC 11.7 or earlier";
+        nvrtcGetSupportedArchs(supportedArchs: *mut c_int) = "NVRTC 11.7 or earlier";
+        nvrtcGetTileIR(prog: nvrtcProgram, TileIR: *mut c_char) = "NVRTC 13.2";
+        nvrtcGetTileIRSize(prog: nvrtcProgram, TileIRSizeRet: *mut usize) = "NVRTC 13.2";
+        nvrtcInstallBundledHeaders(installPath: *const c_char, flags: c_uint, errorLog: *mut *const c_char) = "NVRTC 13.3";
+        nvrtcRemoveBundledHeaders(installPath: *const c_char, errorLog: *mut *const c_char) = "NVRTC 13.3";
+        nvrtcSetFlowCallback(prog: nvrtcProgram, callback: Option<unsafe extern "system" fn(arg1: *mut c_void, arg2: *mut c_void) -> c_int>, payload: *mut c_void) = "NVRTC 12.8";
+        nvrtcSetPCHHeapSize(size: usize) = "NVRTC 12.8";
+        nvrtcVersion(major: *mut c_int, minor: *mut c_int) = "NVRTC 11.7 or earlier";
     }
     errcode {
     }
     value {
-        nvrtcGetErrorString(result: nvrtcResult) -> *const c_char = "an earlier release";
+        nvrtcGetErrorString(result: nvrtcResult) -> *const c_char = "NVRTC 11.7 or earlier";
     }
 }
