@@ -28,10 +28,7 @@ pub(crate) struct Rejection {
 
 impl Rejection {
     pub(crate) fn new(kind: LoadErrorKind, reason: impl Into<String>) -> Self {
-        Self {
-            kind,
-            reason: reason.into(),
-        }
+        Self { kind, reason: reason.into() }
     }
 }
 
@@ -91,23 +88,15 @@ pub struct LoadError {
 
 impl LoadError {
     pub(super) fn new(title: &'static str, attempts: Vec<Attempt>, advice: String) -> Self {
-        Self {
-            title,
-            attempts,
-            advice,
-        }
+        Self { title, attempts, advice }
     }
 
     /// The kind of the attempt that came closest: too old, then unusable, then a stub, then absent.
     pub fn kind(&self) -> LoadErrorKind {
-        [
-            LoadErrorKind::TooOld,
-            LoadErrorKind::Unusable,
-            LoadErrorKind::Stub,
-        ]
-        .into_iter()
-        .find(|&kind| self.attempts.iter().any(|attempt| attempt.kind() == kind))
-        .unwrap_or(LoadErrorKind::Absent)
+        [LoadErrorKind::TooOld, LoadErrorKind::Unusable, LoadErrorKind::Stub]
+            .into_iter()
+            .find(|&kind| self.attempts.iter().any(|attempt| attempt.kind() == kind))
+            .unwrap_or(LoadErrorKind::Absent)
     }
 
     /// Every name that was tried, in order.
@@ -125,9 +114,6 @@ impl LoadError {
     }
 
     fn list(&self) -> String {
-        self.attempts
-            .iter()
-            .map(|attempt| format!("\n  {attempt}"))
-            .collect()
+        self.attempts.iter().map(|attempt| format!("\n  {attempt}")).collect()
     }
 }
