@@ -1,0 +1,128 @@
+//! Compiling, loading and launching code.
+
+use std::any::Any;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::{Argument, Geometry, Parameter, Place, StreamHandle};
+use crate::error::Result;
+
+/// The form of a [`Source`](crate::Source). Ask with [`Device::accepts`](crate::Device::accepts).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Language {
+    /// The subset of C, with our prelude, that compiles for both drivers.
+    Portable,
+    /// CUDA C++.
+    Cuda,
+    /// OpenCL C.
+    OpenCl,
+    /// NVIDIA's assembly language.
+    Ptx,
+    /// A cubin, a fatbin or an OpenCL program binary.
+    Binary,
+}
+
+/// How a back end wants text prepared.
+pub(crate) struct Dialect {
+    /// The definitions that make [`Language::Portable`] its own language.
+    pub(crate) prelude: &'static str,
+    /// Its compiler can't be trusted with folders or in-memory headers, so the core puts each
+    /// included file in the place of its `#include`.
+    pub(crate) inline_includes: bool,
+    /// What [`Modules::compile`] takes.
+    pub(crate) languages: &'static [Language],
+}
+
+/// Text that is ready for a compiler. No string in it has a NUL.
+#[derive(Debug)]
+pub(crate) struct Unit {
+    pub(crate) language: Language,
+    pub(crate) name: String,
+    pub(crate) text: String,
+    /// In-memory headers, as name and text.
+    pub(crate) headers: Vec<(String, String)>,
+    pub(crate) include_dirs: Vec<String>,
+    pub(crate) options: Vec<String>,
+    /// C++ expressions that name instances of kernel templates.
+    pub(crate) templates: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct KernelInfo {
+    /// The name as in the source.
+    pub(crate) name: String,
+    /// The name that the driver knows.
+    pub(crate) symbol: String,
+    /// `None` leaves them to [`EntryInfo::parameters`].
+    pub(crate) parameters: Option<Vec<Parameter>>,
+}
+
+pub(crate) struct Compiled {
+    pub(crate) program: Arc<dyn Program>,
+    /// `None` if the driver can't list them.
+    pub(crate) kernels: Option<Vec<KernelInfo>>,
+    pub(crate) log: String,
+    /// Files of the compiler: a cached result is stale once one of them changes.
+    pub(crate) tools: Vec<PathBuf>,
+}
+
+pub(crate) trait Modules {
+    fn dialect(&self) -> &'static Dialect;
+    /// Everything outside a [`Unit`] and the device's facts that picks or steers the compiler.
+    /// It must not load the compiler, or a cache hit would cost as much as a small build.
+    fn compiler_key(&self) -> String;
+    fn compile(self: Arc<Self>, unit: &Unit) -> Result<Compiled>;
+    /// `image` is a whole, well-formed binary. With `list`, finds its kernels too.
+    unsafe fn load(self: Arc<Self>, image: &[u8], list: bool) -> Result<Compiled>;
+}
+
+/// A loaded module. It is dropped only when none of its kernels is in flight.
+pub(crate) trait Program: Any + Send + Sync {
+    /// `None` if there is no such kernel. The result is used only while `self` lives.
+    fn entry(&self, symbol: &str) -> Result<Option<Box<dyn Entry>>>;
+    /// What [`Modules::load`] takes to give this program again.
+    fn image(&self) -> Result<Vec<u8>>;
+    /// A global variable and its size in bytes.
+    fn global(&self, _name: &str) -> Result<Option<(Place, usize)>> {
+        Ok(None)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct EntryInfo {
+    pub(crate) max_block_threads: usize,
+    /// The number of threads in a block that keeps the device fullest.
+    pub(crate) best_block_threads: usize,
+    /// Threads run in groups of this many.
+    pub(crate) warp: usize,
+    /// The only block that the kernel may be launched with.
+    pub(crate) required_block: Option<[usize; 3]>,
+    pub(crate) static_shared_bytes: usize,
+    pub(crate) private_bytes: usize,
+    pub(crate) registers: Option<usize>,
+    /// `None` if the driver can't even count them.
+    pub(crate) parameters: Option<Vec<Parameter>>,
+}
+
+/// A kernel.
+pub(crate) trait Entry: Any + Send + Sync {
+    fn info(&self) -> &EntryInfo;
+    /// `arguments` match the kernel's parameters, and the kernel is sound with them.
+    unsafe fn launch(&self, stream: StreamHandle, geometry: &Geometry, arguments: &[Argument<'_>]) -> Result<()>;
+    /// How many blocks of this size run at once on one compute unit, if the driver tells.
+    fn resident_blocks(&self, _block_threads: usize, _shared_bytes: usize) -> Result<Option<usize>> {
+        Ok(None)
+    }
+}
+
+/// A driver's text, readable whatever bytes it holds.
+pub(crate) fn decode_text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).replace('\0', " ").trim().to_owned()
+}
+
+/// Changes when the file or folder does, without reading it.
+pub(crate) fn fingerprint(path: &Path) -> String {
+    let facts = std::fs::metadata(path).ok().map(|file| (file.len(), file.modified().ok()));
+    format!("{:?} {facts:?}", std::fs::canonicalize(path).ok())
+}

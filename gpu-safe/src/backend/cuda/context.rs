@@ -1,0 +1,167 @@
+//! The primary context, making it current, and reading the driver's statuses.
+
+use std::ptr;
+use std::sync::{Arc, Mutex};
+
+use gpu_sys::cuda::{CUcontext, CUdevice_attribute, CUresult, Cuda};
+use once_cell::sync::OnceCell;
+
+use super::CudaDevice;
+use crate::backend::{Backend, EventHandle, Health, StreamHandle};
+use crate::error::{Error, ErrorKind, Result, log_failure};
+use crate::process;
+
+pub(crate) struct CudaContext {
+    pub(super) cu: &'static Cuda,
+    pub(super) device: Arc<CudaDevice>,
+    /// The `CUcontext`, of which this holds one reference.
+    handle: usize,
+    health: Arc<Health>,
+    pub(super) has_pools: bool,
+    /// An idle stream of our own, for allocating from the driver's pool.
+    pub(super) service: OnceCell<StreamHandle>,
+    /// Events that can be recorded again, by kind.
+    pub(super) spare_events: [Mutex<Vec<EventHandle>>; 3],
+}
+
+/// After one of these the driver's documentation has the process start again.
+const STICKY: [CUresult; 14] = [
+    CUresult::CUDA_ERROR_ECC_UNCORRECTABLE,
+    CUresult::CUDA_ERROR_CONTAINED,
+    CUresult::CUDA_ERROR_ILLEGAL_ADDRESS,
+    CUresult::CUDA_ERROR_LAUNCH_TIMEOUT,
+    CUresult::CUDA_ERROR_ASSERT,
+    CUresult::CUDA_ERROR_HARDWARE_STACK_ERROR,
+    CUresult::CUDA_ERROR_ILLEGAL_INSTRUCTION,
+    CUresult::CUDA_ERROR_MISALIGNED_ADDRESS,
+    CUresult::CUDA_ERROR_INVALID_ADDRESS_SPACE,
+    CUresult::CUDA_ERROR_INVALID_PC,
+    CUresult::CUDA_ERROR_LAUNCH_FAILED,
+    CUresult::CUDA_ERROR_TENSOR_MEMORY_LEAK,
+    CUresult::CUDA_ERROR_MPS_CLIENT_TERMINATED,
+    CUresult::CUDA_ERROR_EXTERNAL_DEVICE,
+];
+
+pub(super) fn is(error: gpu_sys::Error, status: CUresult) -> bool {
+    error.status() == Some(status.0)
+}
+
+fn kind_of(error: gpu_sys::Error) -> ErrorKind {
+    match error.status().map(CUresult) {
+        None | Some(CUresult::CUDA_ERROR_NOT_SUPPORTED) => ErrorKind::Unsupported,
+        Some(CUresult::CUDA_ERROR_OUT_OF_MEMORY) => ErrorKind::OutOfMemory,
+        Some(status) if STICKY.contains(&status) => ErrorKind::DeviceFault,
+        Some(_) => ErrorKind::Driver,
+    }
+}
+
+/// Pops our context off the thread's stack, if it had to be pushed over a foreign one.
+struct Pushed(Option<&'static Cuda>);
+
+impl Drop for Pushed {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(cu) = self.0 {
+            // SAFETY: our context is on top of this thread's stack, and the pointer is to a local.
+            let popped = unsafe { cu.cuCtxPopCurrent_v2(&mut ptr::null_mut()) };
+            log_failure("restore a context", popped.map_err(|error| Error::from_driver(kind_of(error), error)));
+        }
+    }
+}
+
+impl CudaContext {
+    pub(super) fn retain(device: Arc<CudaDevice>) -> Result<Self> {
+        let (cu, mut handle) = (device.cu, ptr::null_mut());
+        // SAFETY: `handle` is a local, and the device came from `cuDeviceGet`.
+        unsafe { cu.cuDevicePrimaryCtxRetain(&mut handle, device.handle) }
+            .map_err(|error| Error::from_driver(kind_of(error), error))?;
+        let pools = device.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED);
+        Ok(Self {
+            cu,
+            has_pools: pools.is_ok_and(|supported| supported != 0),
+            device,
+            handle: handle as usize,
+            health: Arc::default(),
+            service: OnceCell::new(),
+            spare_events: Default::default(),
+        })
+    }
+
+    #[inline]
+    pub(crate) fn handle(&self) -> CUcontext {
+        self.handle as CUcontext
+    }
+
+    /// Makes this context current. On a thread that had none it stays so, which is what the CUDA
+    /// runtime does too; a foreign one is back when the result is dropped.
+    #[inline]
+    fn enter(&self) -> Result<Pushed, gpu_sys::Error> {
+        let mut current = ptr::null_mut();
+        // SAFETY: `current` is a local, and `self` holds a reference to its context.
+        unsafe {
+            self.cu.cuCtxGetCurrent(&mut current)?;
+            if current == self.handle() {
+                Ok(Pushed(None))
+            } else if current.is_null() {
+                self.cu.cuCtxSetCurrent(self.handle()).map(|()| Pushed(None))
+            } else {
+                self.cu.cuCtxPushCurrent_v2(self.handle()).map(|()| Pushed(Some(self.cu)))
+            }
+        }
+    }
+
+    /// Runs driver calls with this context current.
+    #[inline]
+    pub(crate) fn call<R>(&self, calls: impl FnOnce(&'static Cuda) -> Result<R, gpu_sys::Error>) -> Result<R> {
+        process::ensure_not_fork()?;
+        self.enter().and_then(|_current| calls(self.cu)).map_err(|error| self.health.report(kind_of(error), error))
+    }
+
+    /// As `call`, for releasing something. A driver that has shut down has released it already.
+    pub(super) fn release(&self, calls: impl FnOnce(&'static Cuda) -> Result<(), gpu_sys::Error>) -> Result<()> {
+        self.call(calls).or_else(|error| match error.driver() {
+            Some(cause) if is(cause, CUresult::CUDA_ERROR_DEINITIALIZED) => Ok(()),
+            _ => Err(error),
+        })
+    }
+}
+
+impl Backend for CudaContext {
+    fn health(&self) -> &Arc<Health> {
+        &self.health
+    }
+}
+
+impl Drop for CudaContext {
+    fn drop(&mut self) {
+        if process::is_fork() {
+            return;
+        }
+        for events in std::mem::take(&mut self.spare_events) {
+            for event in events.into_inner().unwrap_or_default() {
+                // SAFETY: a spare event belongs to its list alone.
+                log_failure("destroy an event", self.release(|cu| unsafe { cu.cuEventDestroy_v2(event.0 as _) }));
+            }
+        }
+        if let Some(stream) = self.service.take() {
+            // SAFETY: only `self` has used the stream.
+            log_failure("destroy a stream", self.release(|cu| unsafe { cu.cuStreamDestroy_v2(stream.0 as _) }));
+        }
+        let (cu, device) = (self.cu, self.device.handle);
+        let (mut active, mut current) = (1, ptr::null_mut());
+        // SAFETY: this gives up the reference from `retain`, and the pointers are to locals.
+        let released = unsafe {
+            cu.cuDevicePrimaryCtxRelease_v2(device)
+                .and_then(|()| cu.cuDevicePrimaryCtxGetState(device, &mut 0, &mut active))
+                .and_then(|()| cu.cuCtxGetCurrent(&mut current))
+                // If that was the last reference, leave no dead context on this thread.
+                .and_then(|()| match active == 0 && current == self.handle() {
+                    true => cu.cuCtxSetCurrent(ptr::null_mut()),
+                    false => Ok(()),
+                })
+        };
+        if let Some(error) = released.err().filter(|error| !is(*error, CUresult::CUDA_ERROR_DEINITIALIZED)) {
+            log_failure::<()>("release a context", Err(self.health.report(kind_of(error), error)));
+        }
+    }
+}

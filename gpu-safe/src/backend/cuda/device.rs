@@ -1,0 +1,152 @@
+//! Finding devices and reading their facts.
+
+use std::ffi::{c_char, c_int};
+use std::sync::Arc;
+
+use gpu_sys::cuda::{CUdevice, CUdevice_attribute as Attribute, CUresult, CUuuid, Cuda};
+
+use super::{CudaContext, nvrtc};
+use crate::backend::{
+    Adapter, Api, Backend, DeviceInfo, DeviceKind, Discovery, Feature, Language, Limits, PciAddress, decode_text,
+};
+use crate::error::Result;
+
+pub(crate) struct CudaDevice {
+    pub(super) cu: &'static Cuda,
+    pub(crate) handle: CUdevice,
+    info: DeviceInfo,
+}
+
+pub(in crate::backend) fn discover() -> Discovery {
+    let mut found = Discovery::default();
+    let cu = match Cuda::load() {
+        Ok(cu) => cu,
+        Err(error) => return found.note(error),
+    };
+    found = found.loaded(cu.path(), cu.attempts());
+    let (mut version, mut count) = (0, 0);
+    // SAFETY: both pointers are to local integers.
+    let started = unsafe {
+        cu.cuDriverGetVersion(&mut version).and_then(|()| cu.cuInit(0)).and_then(|()| cu.cuDeviceGetCount(&mut count))
+    };
+    match started {
+        Err(error) if error.status() != Some(CUresult::CUDA_ERROR_NO_DEVICE.0) => {
+            return found
+                .note(format_args!("{error}: see whether `nvidia-smi` works, and restart after a driver update"));
+        }
+        _ if count == 0 => return found.note("the driver sees no device: check CUDA_VISIBLE_DEVICES"),
+        _ => {}
+    }
+    let driver = format!("CUDA {}.{}", version / 1000, version % 1000 / 10);
+    for ordinal in 0..count {
+        match describe(cu, ordinal, &driver) {
+            Ok(device) => found.adapters.push(Arc::new(device)),
+            Err(error) => found = found.note(format_args!("left out device {ordinal}: {error}")),
+        }
+    }
+    found
+}
+
+fn attribute(cu: &Cuda, device: CUdevice, which: Attribute) -> Result<c_int, gpu_sys::Error> {
+    let mut value = 0;
+    // SAFETY: `value` is a local integer, and the driver refuses an unknown device or attribute.
+    unsafe { cu.cuDeviceGetAttribute(&mut value, which, device) }.map(|()| value)
+}
+
+fn describe(cu: &'static Cuda, ordinal: c_int, driver: &str) -> Result<CudaDevice, gpu_sys::Error> {
+    let (mut handle, mut name, mut memory, mut uuid) = (0, [0u8; 256], 0, CUuuid::default());
+    // SAFETY: each pointer is to a local of the type that the call writes, and the name's length
+    // is that of its array.
+    unsafe {
+        cu.cuDeviceGet(&mut handle, ordinal)?;
+        cu.cuDeviceGetName(name.as_mut_ptr().cast::<c_char>(), name.len() as c_int, handle)?;
+        cu.cuDeviceTotalMem_v2(&mut memory, handle)?;
+        cu.cuDeviceGetUuid_v2(&mut uuid, handle)?;
+    }
+    let number = |which| attribute(cu, handle, which).map(|value| value.max(0) as usize);
+    let three = |[x, y, z]: [Attribute; 3]| Ok::<_, gpu_sys::Error>([number(x)?, number(y)?, number(z)?]);
+    // A driver refuses the attributes that came after it.
+    let has = |which| number(which).is_ok_and(|value| value != 0);
+
+    let mut features = vec![Feature::F64, Feature::DynamicSharedMemory, Feature::ModuleGlobals];
+    let optional = [
+        (Feature::StreamPriority, has(Attribute::CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED)),
+        (Feature::CooperativeLaunch, has(Attribute::CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH)),
+        (
+            Feature::ClusterLaunch,
+            cu.raw().cuLaunchKernelEx.is_some() && has(Attribute::CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH),
+        ),
+    ];
+    features.extend(optional.into_iter().filter(|(_, present)| *present).map(|(feature, _)| feature));
+
+    let limits = Limits {
+        block_threads: number(Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
+        block: three([
+            Attribute::CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X,
+            Attribute::CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y,
+            Attribute::CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z,
+        ])?,
+        blocks: three([
+            Attribute::CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X,
+            Attribute::CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y,
+            Attribute::CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z,
+        ])?,
+        shared_bytes: number(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?
+            .max(number(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?),
+        allocation_bytes: memory,
+        compute_units: number(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+        argument_alignment: 1,
+        pitch_alignment: number(Attribute::CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT)?.max(1),
+    };
+    let info = DeviceInfo {
+        api: Api::Cuda,
+        kind: DeviceKind::Gpu,
+        ordinal: ordinal as usize,
+        name: decode_text(name.split(|byte| *byte == 0).next().unwrap_or(&[])),
+        driver: driver.to_owned(),
+        memory_bytes: memory as u64,
+        shares_host_memory: has(Attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED),
+        uuid: Some(bytemuck::cast(uuid.bytes)),
+        pci: Some(PciAddress {
+            domain: number(Attribute::CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID)? as u32,
+            bus: number(Attribute::CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)? as u32,
+            device: number(Attribute::CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID)? as u32,
+            function: 0,
+        }),
+        compute_capability: Some((
+            number(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)? as u32,
+            number(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)? as u32,
+        )),
+        limits,
+        features,
+    };
+    Ok(CudaDevice { cu, handle, info })
+}
+
+impl CudaDevice {
+    pub(crate) fn attribute(&self, which: Attribute) -> Result<c_int, gpu_sys::Error> {
+        attribute(self.cu, self.handle, which)
+    }
+}
+
+impl Adapter for CudaDevice {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn accepts(&self, language: Language) -> bool {
+        match language {
+            Language::Portable | Language::Cuda => gpu_sys::nvrtc::Nvrtc::load().is_ok(),
+            Language::Ptx | Language::Binary => true,
+            Language::OpenCl => false,
+        }
+    }
+
+    fn open(self: Arc<Self>) -> Result<Arc<dyn Backend>> {
+        Ok(Arc::new(CudaContext::retain(self)?))
+    }
+
+    fn describe_compiler(&self) -> Vec<String> {
+        nvrtc::describe()
+    }
+}

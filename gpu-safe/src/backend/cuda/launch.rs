@@ -1,0 +1,215 @@
+//! Kernels and their launches.
+
+use std::ffi::{c_int, c_uint, c_void};
+use std::mem::MaybeUninit;
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use gpu_sys::cuda::{
+    CUfunction, CUfunction_attribute as Attribute, CUlaunchAttribute, CUlaunchAttributeID, CUlaunchConfig, CUresult,
+    Cuda,
+};
+
+use super::CudaContext;
+use super::context::is;
+use super::transfer::address;
+use crate::backend::{Adapter, Argument, Entry, EntryInfo, Geometry, Parameter, StreamHandle};
+use crate::error::Result;
+
+/// A launch with up to this many parameters allocates nothing.
+const INLINE_PARAMETERS: usize = 64;
+/// Larger clusters run only on some devices, and a kernel must be marked as allowing them.
+const PORTABLE_CLUSTER_BLOCKS: u64 = 8;
+
+pub(crate) struct CudaEntry {
+    pub(crate) context: Arc<CudaContext>,
+    /// The `CUfunction`, which its module owns.
+    handle: usize,
+    info: EntryInfo,
+    /// The dynamic shared memory that the kernel may have without asking for more.
+    default_shared_bytes: usize,
+    all_shared_allowed: AtomicBool,
+}
+
+impl CudaEntry {
+    /// # Safety
+    /// `function` is of a module of `context` that outlives the result.
+    pub(super) unsafe fn new(context: Arc<CudaContext>, function: CUfunction) -> Result<Self> {
+        let (info, default_shared_bytes) = context.call(|cu| {
+            let number = |which| {
+                let mut value = 0;
+                // SAFETY: the caller vouches for the function, and the pointer is to a local.
+                unsafe { cu.cuFuncGetAttribute(&mut value, which, function) }.map(|()| value.max(0) as usize)
+            };
+            let (mut blocks, mut best) = (0, 0);
+            // SAFETY: as above.
+            unsafe { cu.cuOccupancyMaxPotentialBlockSize(&mut blocks, &mut best, function, None, 0, 0)? };
+            let info = EntryInfo {
+                max_block_threads: number(Attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
+                best_block_threads: best.max(1) as usize,
+                warp: 32,
+                required_block: None,
+                static_shared_bytes: number(Attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?,
+                private_bytes: number(Attribute::CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)?,
+                registers: Some(number(Attribute::CU_FUNC_ATTRIBUTE_NUM_REGS)?),
+                // SAFETY: as above.
+                parameters: unsafe { parameter_sizes(cu, function)? },
+            };
+            Ok((info, number(Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)?))
+        })?;
+        Ok(Self { context, handle: function as usize, info, default_shared_bytes, all_shared_allowed: false.into() })
+    }
+
+    #[inline]
+    pub(crate) fn handle(&self) -> CUfunction {
+        self.handle as CUfunction
+    }
+
+    /// Lifts the kernel's limit on dynamic shared memory, if `bytes` is above it. Going straight to
+    /// the device's own limit means that two threads can't undo each other.
+    #[inline]
+    fn allow_shared(&self, cu: &Cuda, bytes: usize) -> Result<(), gpu_sys::Error> {
+        if bytes > self.default_shared_bytes && !self.all_shared_allowed.load(Ordering::Acquire) {
+            let most =
+                self.context.device.info().limits.max_shared_bytes().saturating_sub(self.info.static_shared_bytes);
+            let which = Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+            // SAFETY: the function's module outlives `self`.
+            unsafe { cu.cuFuncSetAttribute(self.handle(), which, most as c_int)? };
+            self.all_shared_allowed.store(true, Ordering::Release);
+        }
+        Ok(())
+    }
+
+    /// Sets the kernel's attributes that `geometry` depends on.
+    #[inline]
+    pub(super) fn allow(&self, cu: &Cuda, geometry: &Geometry) -> Result<(), gpu_sys::Error> {
+        self.allow_shared(cu, geometry.shared_bytes)?;
+        let blocks = |cluster: [u32; 3]| cluster.into_iter().fold(1u64, |product, n| product.saturating_mul(n.into()));
+        if geometry.cluster.is_some_and(|cluster| blocks(cluster) > PORTABLE_CLUSTER_BLOCKS) {
+            let which = Attribute::CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED;
+            // SAFETY: the function's module outlives `self`.
+            unsafe { cu.cuFuncSetAttribute(self.handle(), which, 1)? };
+        }
+        Ok(())
+    }
+}
+
+/// # Safety
+/// `function` is alive, and its context is current.
+unsafe fn parameter_sizes(cu: &Cuda, function: CUfunction) -> Result<Option<Vec<Parameter>>, gpu_sys::Error> {
+    let mut parameters = Vec::new();
+    loop {
+        let (mut offset, mut size) = (0, 0);
+        // SAFETY: the caller vouches for the function, and the pointers are to locals.
+        match unsafe { cu.cuFuncGetParamInfo(function, parameters.len(), &mut offset, &mut size) } {
+            Ok(()) => parameters.push(Parameter::of_size(size as u32)),
+            Err(error) if error.status().is_none() => return Ok(None),
+            Err(error) if is(error, CUresult::CUDA_ERROR_INVALID_VALUE) => return Ok(Some(parameters)),
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+/// Gives `then` the array of pointers to the arguments' values that the driver takes.
+#[inline]
+pub(super) fn with_parameters<R>(arguments: &[Argument<'_>], then: impl FnOnce(*mut *mut c_void) -> R) -> R {
+    let mut inline_words = [MaybeUninit::<u64>::uninit(); INLINE_PARAMETERS];
+    let mut inline_pointers = [MaybeUninit::<*const c_void>::uninit(); INLINE_PARAMETERS];
+    let (mut more_words, mut more_pointers);
+    let (words, pointers) = if arguments.len() <= INLINE_PARAMETERS {
+        (&mut inline_words[..], &mut inline_pointers[..])
+    } else {
+        more_words = Box::new_uninit_slice(arguments.len());
+        more_pointers = Box::new_uninit_slice(arguments.len());
+        (&mut *more_words, &mut *more_pointers)
+    };
+    for ((argument, word), pointer) in arguments.iter().zip(words).zip(&mut *pointers) {
+        pointer.write(match argument {
+            Argument::Bytes(bytes) => bytes.as_ptr().cast(),
+            Argument::Length(length) => ptr::from_ref(length).cast(),
+            Argument::Memory(memory) => ptr::from_ref(&memory.0).cast(),
+            Argument::Part { place, .. } => ptr::from_ref(word.write(address(*place))).cast(),
+            // The prelude's `LOCAL_ARRAY` is a struct that holds this offset.
+            Argument::Shared { offset, .. } => ptr::from_ref(offset).cast(),
+        });
+    }
+    then(pointers.as_mut_ptr().cast())
+}
+
+/// The launch attributes that `geometry` needs.
+pub(super) fn attributes(geometry: &Geometry) -> impl Iterator<Item = CUlaunchAttribute> {
+    let cooperative = geometry.cooperative.then(|| {
+        let mut attribute =
+            CUlaunchAttribute { id: CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_COOPERATIVE, ..Default::default() };
+        attribute.value.cooperative = 1;
+        attribute
+    });
+    let cluster = geometry.cluster.map(|[x, y, z]| {
+        let mut attribute =
+            CUlaunchAttribute { id: CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, ..Default::default() };
+        attribute.value.clusterDim.x = x;
+        attribute.value.clusterDim.y = y;
+        attribute.value.clusterDim.z = z;
+        attribute
+    });
+    cooperative.into_iter().chain(cluster)
+}
+
+impl Entry for CudaEntry {
+    fn info(&self) -> &EntryInfo {
+        &self.info
+    }
+
+    unsafe fn launch(&self, stream: StreamHandle, geometry: &Geometry, arguments: &[Argument<'_>]) -> Result<()> {
+        // The core held each of these to a limit that the driver gave as an `int`.
+        let [gx, gy, gz] = geometry.blocks.map(|n| n as c_uint);
+        let [bx, by, bz] = geometry.block.map(|n| n as c_uint);
+        let (function, stream, shared) = (self.handle(), stream.0 as _, geometry.shared_bytes as c_uint);
+        self.context.call(|cu| {
+            self.allow(cu, geometry)?;
+            // SAFETY: the caller vouches for the kernel and its arguments, whose values the driver
+            // has copied when the call returns.
+            with_parameters(arguments, |parameters| unsafe {
+                if geometry.cluster.is_some() {
+                    let mut list = [CUlaunchAttribute::default(); 2];
+                    let count = list.iter_mut().zip(attributes(geometry)).map(|(slot, value)| *slot = value).count();
+                    let config = CUlaunchConfig {
+                        gridDimX: gx,
+                        gridDimY: gy,
+                        gridDimZ: gz,
+                        blockDimX: bx,
+                        blockDimY: by,
+                        blockDimZ: bz,
+                        sharedMemBytes: shared,
+                        hStream: stream,
+                        attrs: list.as_mut_ptr(),
+                        numAttrs: count as c_uint,
+                    };
+                    cu.cuLaunchKernelEx(&config, function, parameters, ptr::null_mut())
+                } else if geometry.cooperative {
+                    cu.cuLaunchCooperativeKernel(function, gx, gy, gz, bx, by, bz, shared, stream, parameters)
+                } else {
+                    cu.cuLaunchKernel(function, gx, gy, gz, bx, by, bz, shared, stream, parameters, ptr::null_mut())
+                }
+            })
+        })
+    }
+
+    fn resident_blocks(&self, block_threads: usize, shared_bytes: usize) -> Result<Option<usize>> {
+        let mut blocks = 0;
+        self.context.call(|cu| {
+            self.allow_shared(cu, shared_bytes)?;
+            // SAFETY: the function's module outlives `self`, and the pointer is to a local.
+            unsafe {
+                cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(
+                    &mut blocks,
+                    self.handle(),
+                    block_threads as c_int,
+                    shared_bytes,
+                )
+            }
+        })?;
+        Ok(Some(blocks.max(0) as usize))
+    }
+}

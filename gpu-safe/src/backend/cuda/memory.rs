@@ -1,0 +1,103 @@
+//! Device memory and page-locked host memory.
+
+use std::ptr::{self, NonNull};
+
+use gpu_sys::cuda::{CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CU_MEMHOSTREGISTER_PORTABLE};
+
+use super::CudaContext;
+use crate::backend::{Allocation, Allocator, HostAllocation, MemHandle, Placement, Priority, Streams};
+use crate::error::{Result, error, log_failure};
+
+impl CudaContext {
+    /// Freeing memory of the driver's pool waits for nothing. Freeing any other may wait for the
+    /// whole device, so the pool is used wherever there is one.
+    fn allocate_on_device(&self, bytes: usize) -> Result<Allocation> {
+        let mut address = 0;
+        if !self.has_pools {
+            // SAFETY: the pointer is to a local.
+            self.call(|cu| unsafe { cu.cuMemAlloc_v2(&mut address, bytes) })?;
+            return Ok(Allocation { handle: MemHandle(address), host: None });
+        }
+        let stream = *self.service.get_or_try_init(|| self.create_stream(Priority::Normal, false))?;
+        // SAFETY: the pointer is to a local, and `self` owns the stream.
+        self.call(|cu| unsafe { cu.cuMemAllocAsync(&mut address, bytes, stream.0 as _) })?;
+        let allocation = Allocation { handle: MemHandle(address), host: None };
+        // The stream has no other work, so this is quick; after it, any stream may use the memory.
+        // SAFETY: `self` owns the stream.
+        unsafe { self.synchronize(stream) }.map(|()| allocation).inspect_err(|_| {
+            // SAFETY: nothing has used the memory.
+            log_failure("free memory", unsafe { self.free(allocation) });
+        })
+    }
+
+    fn allocate_pages(&self, bytes: usize, flags: u32) -> Result<HostAllocation> {
+        let mut start = ptr::null_mut();
+        // SAFETY: the pointer is to a local.
+        self.call(|cu| unsafe { cu.cuMemHostAlloc(&mut start, bytes, CU_MEMHOSTALLOC_PORTABLE | flags) })?;
+        let start = NonNull::new(start.cast()).ok_or_else(|| error!(Driver, "cuMemHostAlloc gave a null pointer"))?;
+        Ok(HostAllocation { start, handle: MemHandle(0) })
+    }
+}
+
+impl Allocator for CudaContext {
+    fn allocate(&self, bytes: usize, placement: Placement) -> Result<Allocation> {
+        if placement == Placement::Device {
+            return self.allocate_on_device(bytes);
+        }
+        let (pages, mut address) = (self.allocate_pages(bytes, CU_MEMHOSTALLOC_DEVICEMAP)?, 0);
+        // SAFETY: the pages were just allocated as mapped, and the other pointer is to a local.
+        self.call(|cu| unsafe { cu.cuMemHostGetDevicePointer_v2(&mut address, pages.start.as_ptr().cast(), 0) })
+            // SAFETY: nothing has used the pages.
+            .inspect_err(|_| log_failure("free host memory", unsafe { self.free_host(pages) }))?;
+        Ok(Allocation { handle: MemHandle(address), host: Some(pages.start) })
+    }
+
+    unsafe fn free(&self, allocation: Allocation) -> Result<()> {
+        // SAFETY: the caller gives up the memory, which is idle; `host` tells which call made it.
+        self.release(|cu| unsafe {
+            match allocation.host {
+                Some(start) => cu.cuMemFreeHost(start.as_ptr().cast()),
+                None => cu.cuMemFree_v2(allocation.handle.0),
+            }
+        })
+    }
+
+    fn release_freed(&self) -> Result<()> {
+        if self.service.get().is_none() {
+            return Ok(());
+        }
+        let mut pool = ptr::null_mut();
+        // SAFETY: the pointer is to a local, and trimming leaves all allocations as they are.
+        self.release(|cu| unsafe {
+            cu.cuDeviceGetMemPool(&mut pool, self.device.handle)?;
+            cu.cuMemPoolTrimTo(pool, 0)
+        })
+    }
+
+    fn free_bytes(&self) -> Result<Option<u64>> {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: the pointers are to locals.
+        self.call(|cu| unsafe { cu.cuMemGetInfo_v2(&mut free, &mut total) })?;
+        Ok(Some(free as u64))
+    }
+
+    fn allocate_host(&self, bytes: usize) -> Result<HostAllocation> {
+        self.allocate_pages(bytes, 0)
+    }
+
+    unsafe fn free_host(&self, allocation: HostAllocation) -> Result<()> {
+        // SAFETY: the caller gives up the memory, which is idle.
+        self.release(|cu| unsafe { cu.cuMemFreeHost(allocation.start.as_ptr().cast()) })
+    }
+
+    unsafe fn lock_pages(&self, start: NonNull<u8>, bytes: usize) -> Result<HostAllocation> {
+        // SAFETY: the caller keeps the memory valid until it is unlocked.
+        self.call(|cu| unsafe { cu.cuMemHostRegister_v2(start.as_ptr().cast(), bytes, CU_MEMHOSTREGISTER_PORTABLE) })?;
+        Ok(HostAllocation { start, handle: MemHandle(0) })
+    }
+
+    unsafe fn unlock_pages(&self, allocation: HostAllocation) -> Result<()> {
+        // SAFETY: `lock_pages` registered this address, and the memory is idle.
+        self.release(|cu| unsafe { cu.cuMemHostUnregister(allocation.start.as_ptr().cast()) })
+    }
+}

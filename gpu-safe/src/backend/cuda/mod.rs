@@ -1,0 +1,20 @@
+//! The CUDA back end.
+
+mod compile;
+mod context;
+mod device;
+mod graph;
+mod launch;
+mod memory;
+mod module;
+mod nvrtc;
+mod ptx;
+mod signature;
+mod stream;
+mod transfer;
+
+pub(crate) use context::CudaContext;
+pub(crate) use device::CudaDevice;
+pub(super) use device::discover;
+pub(crate) use launch::CudaEntry;
+pub(crate) use module::CudaProgram;

@@ -1,0 +1,164 @@
+//! Loading modules and finding what is in them.
+
+use std::ffi::{CStr, CString, c_void};
+use std::ptr;
+use std::sync::Arc;
+
+use gpu_sys::cuda::{CUjit_option, CUmodule, CUresult};
+
+use super::context::is;
+use super::{CudaContext, CudaEntry, ptx, signature};
+use crate::backend::{Adapter, Entry, KernelInfo, MemHandle, Place, Program, decode_text};
+use crate::error::{Error, ErrorKind, Result, log_failure};
+
+/// Zeroed pages cost nothing until the driver writes to them.
+const LOG_BYTES: usize = 4 << 20;
+
+pub(crate) struct CudaProgram {
+    context: Arc<CudaContext>,
+    /// The `CUmodule`.
+    handle: usize,
+    /// With a NUL after it, in case it is text.
+    image: Vec<u8>,
+}
+
+impl CudaProgram {
+    /// Returns the module and the driver's log.
+    ///
+    /// # Safety
+    /// `image` is a whole cubin or fatbin, or text that the driver can't take for one.
+    pub(super) unsafe fn load(context: Arc<CudaContext>, image: &[u8]) -> Result<(Self, String)> {
+        let image = [image, &[0]].concat();
+        let (mut errors, mut notes) = (vec![0u8; LOG_BYTES], vec![0u8; LOG_BYTES]);
+        let mut options = [
+            CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
+            CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+            CUjit_option::CU_JIT_INFO_LOG_BUFFER,
+            CUjit_option::CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES,
+        ];
+        let size = ptr::without_provenance_mut::<c_void>(LOG_BYTES);
+        let mut values = [errors.as_mut_ptr().cast(), size, notes.as_mut_ptr().cast(), size];
+        let mut module = ptr::null_mut();
+        // SAFETY: the caller vouches for the image, which ends in a NUL, and each log is as long
+        // as the option after it says.
+        let loaded = context.call(|cu| unsafe {
+            cu.cuModuleLoadDataEx(
+                &mut module,
+                image.as_ptr().cast(),
+                options.len() as _,
+                options.as_mut_ptr(),
+                values.as_mut_ptr(),
+            )
+        });
+        // The driver replaces each size with the number of bytes that it wrote, but only when it
+        // has compiled something.
+        let text = |log: &[u8], written: *mut c_void| match written.addr() {
+            written if written < LOG_BYTES => decode_text(&log[..written]),
+            _ => decode_text(log.split(|byte| *byte == 0).next().unwrap_or(&[])),
+        };
+        let log = format!("{}\n{}", text(&errors, values[1]), text(&notes, values[3])).trim().to_owned();
+        match loaded {
+            Ok(()) => Ok((Self { context, handle: module as usize, image }, log)),
+            Err(error) if error.kind() == ErrorKind::Driver => Err(explain(&context, error, &image, log)),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub(crate) fn handle(&self) -> CUmodule {
+        self.handle as CUmodule
+    }
+
+    /// `None` on drivers before 12.4.
+    pub(super) fn list_kernels(&self) -> Result<Option<Vec<KernelInfo>>> {
+        if self.context.cu.raw().cuModuleEnumerateFunctions.is_none() {
+            return Ok(None);
+        }
+        // SAFETY: `self` owns the module; the list is as long as the count given with it; and a
+        // name is a C string that lives as long as the module.
+        let symbols = self.context.call(|cu| unsafe {
+            let mut count = 0;
+            cu.cuModuleGetFunctionCount(&mut count, self.handle())?;
+            let mut functions = vec![ptr::null_mut(); count as usize];
+            if count != 0 {
+                cu.cuModuleEnumerateFunctions(functions.as_mut_ptr(), count, self.handle())?;
+            }
+            let symbol = |function| {
+                let mut name = c"".as_ptr();
+                cu.cuFuncGetName(&mut name, function).map(|()| (decode_text(CStr::from_ptr(name).to_bytes()), None))
+            };
+            functions.into_iter().map(symbol).collect()
+        })?;
+        Ok(Some(signature::name_kernels(symbols)))
+    }
+}
+
+/// Says what a failure to load most likely means.
+fn explain(context: &CudaContext, error: Error, image: &[u8], log: String) -> Error {
+    let info = context.device.info();
+    let status = |status| error.driver().is_some_and(|cause| is(cause, status));
+    let too_new = status(CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION) || log.contains("Unsupported .version");
+    let text = String::from_utf8_lossy(image);
+    let meaning = match ptx::version(&text) {
+        Some(needed) if too_new => {
+            let reads = log.split("current version is '").nth(1).and_then(|rest| rest.split('\'').next());
+            let reads = reads.map_or("is older".to_owned(), |version| format!("reads up to {version}"));
+            format!(
+                "this PTX needs ISA {needed} and the driver ({}) {reads}: update the driver or compile for an older version",
+                info.driver
+            )
+        }
+        Some(_) => "the driver refused this PTX".to_owned(),
+        None => {
+            let (major, minor) = info.compute_capability.unwrap_or_default();
+            format!(
+                "the driver ({}) refused this binary: it must be for sm_{major}{minor}, from a toolkit that the driver knows",
+                info.driver
+            )
+        }
+    };
+    error.with_kind(ErrorKind::Build).during(meaning).with_log(log)
+}
+
+fn found(lookup: Result<(), gpu_sys::Error>) -> Result<bool, gpu_sys::Error> {
+    match lookup {
+        Err(error) if is(error, CUresult::CUDA_ERROR_NOT_FOUND) => Ok(false),
+        other => other.map(|()| true),
+    }
+}
+
+impl Program for CudaProgram {
+    fn entry(&self, symbol: &str) -> Result<Option<Box<dyn Entry>>> {
+        let Ok(symbol) = CString::new(symbol) else { return Ok(None) };
+        let mut function = ptr::null_mut();
+        // SAFETY: `self` owns the module, the name is a C string, and the pointer is to a local.
+        if !self
+            .context
+            .call(|cu| found(unsafe { cu.cuModuleGetFunction(&mut function, self.handle(), symbol.as_ptr()) }))?
+        {
+            return Ok(None);
+        }
+        // SAFETY: the core uses an entry only while its program lives.
+        Ok(Some(Box::new(unsafe { CudaEntry::new(self.context.clone(), function)? })))
+    }
+
+    fn image(&self) -> Result<Vec<u8>> {
+        Ok(self.image[..self.image.len() - 1].to_vec())
+    }
+
+    fn global(&self, name: &str) -> Result<Option<(Place, usize)>> {
+        let Ok(name) = CString::new(name) else { return Ok(None) };
+        let (mut address, mut bytes) = (0, 0);
+        // SAFETY: `self` owns the module, the name is a C string, and the pointers are to locals.
+        let exists = self.context.call(|cu| {
+            found(unsafe { cu.cuModuleGetGlobal_v2(&mut address, &mut bytes, self.handle(), name.as_ptr()) })
+        })?;
+        Ok(exists.then_some((Place { memory: MemHandle(address), offset: 0 }, bytes)))
+    }
+}
+
+impl Drop for CudaProgram {
+    fn drop(&mut self) {
+        // SAFETY: `self` owns the module, and the core drops it only when it is idle.
+        log_failure("unload a module", self.context.release(|cu| unsafe { cu.cuModuleUnload(self.handle()) }));
+    }
+}

@@ -1,0 +1,113 @@
+//! Kernels' names as in the source, and their full parameter types.
+
+use std::collections::HashMap;
+
+use super::nvrtc::Compiler;
+use crate::backend::{KernelInfo, Parameter, Unit};
+
+/// Gives each symbol its name in the source, where that is plain and names only one kernel.
+pub(super) fn name_kernels(entries: Vec<(String, Option<Vec<Parameter>>)>) -> Vec<KernelInfo> {
+    let name = |symbol: &str| source_name(symbol).unwrap_or_else(|| symbol.to_owned());
+    let mut uses = HashMap::<String, usize>::new();
+    entries.iter().for_each(|(symbol, _)| *uses.entry(name(symbol)).or_default() += 1);
+    let describe = |(symbol, parameters): (String, _)| {
+        let name = Some(name(&symbol)).filter(|name| uses[name] == 1).unwrap_or_else(|| symbol.clone());
+        KernelInfo { name, symbol, parameters }
+    };
+    entries.into_iter().map(describe).collect()
+}
+
+/// `_Z3addPf` is `add` and `_ZN2ns3addEPf` is `ns::add`. Templates and kernels of an unnamed
+/// namespace have no such name.
+fn source_name(symbol: &str) -> Option<String> {
+    let rest = symbol.strip_prefix("_Z")?;
+    let (nested, mut rest) = rest.strip_prefix('N').map_or((false, rest), |rest| (true, rest));
+    let mut parts = Vec::new();
+    loop {
+        // `L` marks a static function.
+        rest = rest.strip_prefix('L').unwrap_or(rest);
+        let (length, after) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit())?);
+        let part;
+        (part, rest) = after.split_at_checked(length.parse().ok()?)?;
+        if part.starts_with("_GLOBAL__N") || rest.starts_with('I') {
+            return None;
+        }
+        parts.push(part);
+        if !nested || rest.starts_with('E') {
+            return Some(parts.join("::"));
+        }
+    }
+}
+
+/// Reads the numbers out of a probe's lowered name, where each stands as `Ly<digits>E`.
+fn parameters(lowered: &str) -> Option<Vec<Parameter>> {
+    let code = |item: &str| Parameter::from_code(item.split_once('E')?.0.parse().ok()?);
+    lowered.split("Ly").skip(1).map(code).collect()
+}
+
+/// Replaces the parameters' sizes by their full types, for each kernel that C++ can name.
+/// The names are only known after compiling, so this takes a second pass.
+pub(super) fn add_types(compiler: &Compiler, unit: &Unit, options: &[String], kernels: &mut [KernelInfo]) {
+    let text = format!("{}\n\n{}", unit.text, include_str!("probe.cuh"));
+    let mut options = options.to_vec();
+    if compiler.has_syntax_only() {
+        options.push("--fdevice-syntax-only".to_owned());
+    }
+    let mut named: Vec<_> = kernels.iter_mut().filter(|kernel| !kernel.name.starts_with("_Z")).collect();
+    while !named.is_empty() {
+        let probe = |kernel: &&mut KernelInfo| {
+            format!("__gpu_safe_probe<decltype(__gpu_safe::of(&{}))>", kernel.name.trim_start_matches('&'))
+        };
+        let probes: Vec<String> = named.iter().map(probe).collect();
+        let error = match compiler.compile(unit, &text, &options, &probes) {
+            Ok(output) => {
+                for (kernel, lowered) in named.into_iter().zip(&output.lowered) {
+                    kernel.parameters = parameters(lowered).or(kernel.parameters.take());
+                }
+                return;
+            }
+            Err(error) => error,
+        };
+        // An `extern "C"` kernel inside a namespace can't be named by its symbol. Go on without.
+        let before = named.len();
+        named.retain(|kernel| !error.log().is_some_and(|log| log.contains(&format!("\"{}\"", kernel.name))));
+        if named.len() == before {
+            return log::warn!("only the sizes of the arguments of {} will be checked: {error}", unit.name);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn plain_kernels_get_their_source_names_and_the_rest_keep_their_symbols() {
+        let symbols = [
+            "c_name",
+            "_Z3addPf",
+            "_ZN1a1b4deepEv",
+            "_ZL5localv",
+            "_Z1tIfEvPT_",
+            "_Z4overi",
+            "_Z4overf",
+            "_ZN12_GLOBAL__N_11kEv",
+        ];
+        let kernels = name_kernels(symbols.iter().map(|symbol| (symbol.to_string(), None)).collect());
+        let names: Vec<_> = kernels.iter().map(|kernel| kernel.name.as_str()).collect();
+        assert_eq!(names[..4], ["c_name", "add", "a::b::deep", "local"]);
+        assert_eq!(names[4..], symbols[4..]);
+    }
+
+    proptest! {
+        #[test]
+        fn any_symbol_gives_parts_of_itself_or_nothing(symbol in "_Z[NLEIy0-9aé]{0,24}") {
+            for part in source_name(&symbol).unwrap_or_default().split("::") {
+                prop_assert!(symbol.contains(part));
+            }
+            prop_assert!(parameters(&symbol).is_none_or(|all| all.len() == symbol.matches("Ly").count()));
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! Streams and events.
+
+use std::ptr;
+use std::time::{Duration, Instant};
+
+use gpu_sys::cuda::{CUevent, CUevent_flags, CUresult, CUstream_flags};
+
+use super::CudaContext;
+use super::context::is;
+use crate::backend::{EventHandle, EventKind, Priority, StreamHandle, Streams};
+use crate::error::{Result, log_failure};
+use crate::process;
+use crate::threads::lock;
+
+const MOST_SPARE_EVENTS: usize = 256;
+/// Waking a sleeping thread takes tens of microseconds, so a short wait is better spun through.
+const SPIN: Duration = Duration::from_millis(2);
+
+impl Streams for CudaContext {
+    // Any CUDA stream can be timed: that is a property of its events.
+    fn create_stream(&self, priority: Priority, _profiling: bool) -> Result<StreamHandle> {
+        let (mut stream, mut least, mut greatest) = (ptr::null_mut(), 0, 0);
+        // SAFETY: the pointers are to locals.
+        self.call(|cu| unsafe {
+            if priority != Priority::Normal {
+                cu.cuCtxGetStreamPriorityRange(&mut least, &mut greatest)?;
+            }
+            let level = if priority == Priority::High { greatest } else { least };
+            cu.cuStreamCreateWithPriority(&mut stream, CUstream_flags::CU_STREAM_NON_BLOCKING.0 as _, level)
+        })?;
+        Ok(StreamHandle(stream as usize))
+    }
+
+    unsafe fn destroy_stream(&self, stream: StreamHandle) -> Result<()> {
+        // SAFETY: the caller gives up the stream.
+        self.release(|cu| unsafe { cu.cuStreamDestroy_v2(stream.0 as _) })
+    }
+
+    unsafe fn synchronize(&self, stream: StreamHandle) -> Result<()> {
+        // SAFETY: the caller keeps the stream alive.
+        self.call(|cu| unsafe { cu.cuStreamSynchronize(stream.0 as _) })
+    }
+
+    unsafe fn record(&self, stream: StreamHandle, kind: EventKind) -> Result<EventHandle> {
+        let spare = lock(&self.spare_events[kind as usize]).pop();
+        let mut event: CUevent = spare.map_or(ptr::null_mut(), |event| event.0 as _);
+        // SAFETY: the event is spare or new, so no marker has it; the caller keeps the stream alive.
+        let recorded = self.call(|cu| unsafe {
+            if event.is_null() {
+                let (untimed, sleeping) =
+                    (CUevent_flags::CU_EVENT_DISABLE_TIMING.0, CUevent_flags::CU_EVENT_BLOCKING_SYNC.0);
+                let flags = match kind {
+                    EventKind::Order => untimed,
+                    EventKind::Wake => untimed | sleeping,
+                    EventKind::Time => sleeping,
+                };
+                let mut created = ptr::null_mut();
+                cu.cuEventCreate(&mut created, flags as _)?;
+                event = created;
+            }
+            cu.cuEventRecord(event, stream.0 as _)
+        });
+        if recorded.is_err() && !event.is_null() {
+            // SAFETY: nothing else has the event.
+            log_failure("release an event", unsafe { self.release_event(EventHandle(event as usize), kind) });
+        }
+        recorded.map(|()| EventHandle(event as usize))
+    }
+
+    unsafe fn enqueue_wait(&self, stream: StreamHandle, event: EventHandle) -> Result<()> {
+        // SAFETY: the caller keeps both alive. The event may be of another context or device.
+        self.call(|cu| unsafe { cu.cuStreamWaitEvent(stream.0 as _, event.0 as _, 0) })
+    }
+
+    unsafe fn query(&self, event: EventHandle) -> Result<bool> {
+        // SAFETY: the caller keeps the event alive.
+        self.call(|cu| match unsafe { cu.cuEventQuery(event.0 as _) } {
+            Err(error) if is(error, CUresult::CUDA_ERROR_NOT_READY) => Ok(false),
+            other => other.map(|()| true),
+        })
+    }
+
+    unsafe fn wait(&self, event: EventHandle, kind: EventKind) -> Result<()> {
+        if kind != EventKind::Order {
+            let start = Instant::now();
+            while start.elapsed() < SPIN {
+                // SAFETY: the caller keeps the event alive.
+                if unsafe { self.query(event)? } {
+                    return Ok(());
+                }
+                std::hint::spin_loop();
+            }
+        }
+        // SAFETY: as above. The event's flags decide whether this spins or sleeps.
+        unsafe { self.sleep(event) }
+    }
+
+    unsafe fn sleep(&self, event: EventHandle) -> Result<()> {
+        // SAFETY: the caller keeps the event alive.
+        self.call(|cu| unsafe { cu.cuEventSynchronize(event.0 as _) })
+    }
+
+    unsafe fn elapsed(&self, start: EventHandle, end: EventHandle) -> Result<Duration> {
+        let mut milliseconds = 0.0;
+        // SAFETY: the caller keeps both alive, and the pointer is to a local.
+        self.call(|cu| unsafe { cu.cuEventElapsedTime(&mut milliseconds, start.0 as _, end.0 as _) })?;
+        Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
+    }
+
+    unsafe fn release_event(&self, event: EventHandle, kind: EventKind) -> Result<()> {
+        process::ensure_not_fork()?;
+        // Waits that are enqueued keep the event's state of then, so it can be recorded again.
+        let mut spare = lock(&self.spare_events[kind as usize]);
+        if spare.len() < MOST_SPARE_EVENTS {
+            spare.push(event);
+            return Ok(());
+        }
+        drop(spare);
+        // SAFETY: the caller gives up the event.
+        self.release(|cu| unsafe { cu.cuEventDestroy_v2(event.0 as _) })
+    }
+}

@@ -1,0 +1,98 @@
+//! Copies and fills.
+
+use std::any::Any;
+
+use gpu_sys::cuda::{CUDA_MEMCPY3D, CUdeviceptr, CUmemorytype};
+
+use super::CudaContext;
+use crate::backend::{Address, Backend, Pattern, Place, StreamHandle, Strided, Transfer, Transfers};
+use crate::error::{Result, error};
+
+pub(super) fn address(place: Place) -> CUdeviceptr {
+    place.memory.0 + place.offset as u64
+}
+
+/// A pattern of one, two or four bytes, as the number that the driver stores.
+pub(super) fn fill_value(pattern: &Pattern) -> u32 {
+    match *pattern.bytes() {
+        [a, b] => u16::from_ne_bytes([a, b]).into(),
+        [a, b, c, d] => u32::from_ne_bytes([a, b, c, d]),
+        ref one => one[0].into(),
+    }
+}
+
+pub(super) fn describe_rect(dst: Strided, src: Strided, [width, height, depth]: [usize; 3]) -> CUDA_MEMCPY3D {
+    let end = |side: Strided| match side.start {
+        Address::Host(start) => (CUmemorytype::CU_MEMORYTYPE_HOST, start, 0),
+        Address::Device(place) => (CUmemorytype::CU_MEMORYTYPE_DEVICE, std::ptr::null_mut(), address(place)),
+    };
+    let ((dst_type, dst_host, dst_device), (src_type, src_host, src_device)) = (end(dst), end(src));
+    CUDA_MEMCPY3D {
+        srcMemoryType: src_type,
+        srcHost: src_host.cast(),
+        srcDevice: src_device,
+        srcPitch: src.row,
+        srcHeight: src.plane / src.row,
+        dstMemoryType: dst_type,
+        dstHost: dst_host.cast(),
+        dstDevice: dst_device,
+        dstPitch: dst.row,
+        dstHeight: dst.plane / dst.row,
+        WidthInBytes: width,
+        Height: height,
+        Depth: depth,
+        ..Default::default()
+    }
+}
+
+fn as_cuda(backend: &dyn Backend) -> Option<&CudaContext> {
+    (backend as &dyn Any).downcast_ref()
+}
+
+impl Transfers for CudaContext {
+    fn can_fill(&self, pattern_bytes: usize) -> bool {
+        matches!(pattern_bytes, 1 | 2 | 4)
+    }
+
+    unsafe fn transfer(&self, stream: StreamHandle, transfer: &Transfer) -> Result<()> {
+        use Address::{Device, Host};
+        let stream = stream.0 as _;
+        // SAFETY: the core checked each range, and the caller keeps the memory and the stream
+        // alive. The driver has read the description of a rectangle when the call returns.
+        self.call(|cu| unsafe {
+            match *transfer {
+                Transfer::Copy { dst, src, bytes } => match (dst, src) {
+                    (Device(dst), Host(src)) => cu.cuMemcpyHtoDAsync_v2(address(dst), src.cast(), bytes, stream),
+                    (Host(dst), Device(src)) => cu.cuMemcpyDtoHAsync_v2(dst.cast(), address(src), bytes, stream),
+                    (Device(dst), Device(src)) => cu.cuMemcpyDtoDAsync_v2(address(dst), address(src), bytes, stream),
+                    (Host(_), Host(_)) => unreachable!("a transfer has an end on the device"),
+                },
+                Transfer::Rect { dst, src, extent } => cu.cuMemcpy3DAsync_v2(&describe_rect(dst, src, extent), stream),
+                Transfer::Fill { dst, ref pattern, bytes } => match (pattern.bytes().len(), fill_value(pattern)) {
+                    (1, value) => cu.cuMemsetD8Async(address(dst), value as u8, bytes, stream),
+                    (2, value) => cu.cuMemsetD16Async(address(dst), value as u16, bytes / 2, stream),
+                    (_, value) => cu.cuMemsetD32Async(address(dst), value, bytes / 4, stream),
+                },
+            }
+        })
+    }
+
+    fn is_peer(&self, other: &dyn Backend) -> bool {
+        as_cuda(other).is_some()
+    }
+
+    unsafe fn copy_from_peer(
+        &self,
+        stream: StreamHandle,
+        dst: Place,
+        other: &dyn Backend,
+        src: Place,
+        bytes: usize,
+    ) -> Result<()> {
+        let other = as_cuda(other).ok_or_else(|| error!(Unsupported, "the source is not a CUDA context"))?;
+        // SAFETY: the core checked both ranges, each in the context given with it.
+        self.call(|cu| unsafe {
+            cu.cuMemcpyPeerAsync(address(dst), self.handle(), address(src), other.handle(), bytes, stream.0 as _)
+        })
+    }
+}

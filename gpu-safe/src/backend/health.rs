@@ -1,0 +1,36 @@
+//! Whether a context can still be used.
+
+use once_cell::sync::OnceCell;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::process;
+
+/// Remembers the first device fault of a context.
+#[derive(Default)]
+pub(crate) struct Health {
+    fault: OnceCell<Error>,
+}
+
+impl Health {
+    #[inline]
+    pub(crate) fn check(&self) -> Result<()> {
+        process::ensure_not_fork()?;
+        self.fault.get().map_or(Ok(()), |fault| Err(fault.clone()))
+    }
+
+    /// Turns a driver's error into ours. After a fault, every error is that fault.
+    #[cold]
+    pub(super) fn report(&self, kind: ErrorKind, cause: gpu_sys::Error) -> Error {
+        let error = Error::from_driver(kind, cause);
+        if kind == ErrorKind::DeviceFault {
+            return self.fail(error);
+        }
+        self.fault.get().cloned().unwrap_or(error)
+    }
+
+    #[cold]
+    pub(super) fn fail(&self, cause: Error) -> Error {
+        let first = || cause.during("work on the device failed, and this context is lost");
+        self.fault.get_or_init(first).clone()
+    }
+}

@@ -1,0 +1,214 @@
+//! Finding devices and reading their facts.
+
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use gpu_sys::opencl::*;
+
+use super::{ClContext, query};
+use crate::backend::{Adapter, Api, Backend, DeviceInfo, DeviceKind, Discovery, Feature, Language, Limits, PciAddress};
+use crate::error::Result;
+
+type Status<T> = Result<T, gpu_sys::Error>;
+
+const INSTALL: &str = "install your GPU's OpenCL driver, or PoCL for the CPU (pocl-opencl-icd on Debian and Ubuntu)";
+
+pub(crate) struct ClDevice {
+    pub(super) cl: &'static OpenCl,
+    /// The `cl_platform_id` and `cl_device_id`, which are valid for good.
+    pub(crate) platform: usize,
+    pub(crate) handle: usize,
+    /// The lower of the platform's and the device's.
+    pub(super) version: (u32, u32),
+    pub(super) has_compiler: bool,
+    info: DeviceInfo,
+}
+
+pub(in crate::backend) fn discover() -> Discovery {
+    let mut found = Discovery::default();
+    let cl = match OpenCl::load() {
+        Ok(cl) => cl,
+        Err(error) => return found.note(error),
+    };
+    found = found.loaded(cl.path(), cl.attempts());
+    // SAFETY: `handles` gives a list of the length that it passes.
+    let platforms = match handles(CL_PLATFORM_NOT_FOUND_KHR, |len, list, count| unsafe {
+        cl.clGetPlatformIDs(len, list, count)
+    }) {
+        Ok(platforms) if platforms.is_empty() => return found.note(format_args!("there is no platform: {INSTALL}")),
+        Ok(platforms) => platforms,
+        Err(error) => return found.note(error),
+    };
+    for platform in platforms {
+        if let Err(error) = add_platform(cl, platform, &mut found) {
+            found = found.note(format_args!("left out a platform: {error}"));
+        }
+    }
+    if found.adapters.is_empty() { found.note(format_args!("there is no usable device: {INSTALL}")) } else { found }
+}
+
+/// Lists platforms or devices. The status `none` means an empty list.
+fn handles<T>(none: cl_int, get: impl Fn(cl_uint, *mut *mut T, *mut cl_uint) -> Status<()>) -> Status<Vec<*mut T>> {
+    let mut count = 0;
+    match get(0, ptr::null_mut(), &mut count) {
+        Err(error) if error.status() != Some(none) => return Err(error),
+        Ok(()) if count != 0 => {}
+        _ => return Ok(Vec::new()),
+    }
+    let mut list = vec![ptr::null_mut(); count as usize];
+    get(count, list.as_mut_ptr(), ptr::null_mut())?;
+    list.retain(|handle| !handle.is_null());
+    Ok(list)
+}
+
+/// Reads `OpenCL <major>.<minor> <anything>`.
+fn version(text: &str) -> (u32, u32) {
+    let parse = || {
+        let (major, minor) = text.split_whitespace().nth(1)?.split_once('.')?;
+        Some((major.parse().ok()?, minor.parse().ok()?))
+    };
+    parse().unwrap_or((1, 0))
+}
+
+fn add_platform(cl: &'static OpenCl, platform: cl_platform_id, found: &mut Discovery) -> Status<()> {
+    // SAFETY: the platform came from the driver, and `query` gives as many bytes as it says.
+    let text = |name| query::text(|size, value, len| unsafe { cl.clGetPlatformInfo(platform, name, size, value, len) });
+    let (name, platform_version) = (text(CL_PLATFORM_NAME)?, text(CL_PLATFORM_VERSION)?);
+    // SAFETY: `handles` gives a list of the length that it passes.
+    let devices = handles(CL_DEVICE_NOT_FOUND, |len, list, count| unsafe {
+        cl.clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, len, list, count)
+    })?;
+    found.notes.push(format!("platform {name} ({platform_version}) has {} device(s)", devices.len()));
+    for handle in devices {
+        let facts = Facts { cl, handle };
+        match facts.describe(platform, &name, &platform_version, found.adapters.len()) {
+            Ok(device) if device.version < (1, 1) => {
+                found.notes.push(format!("left out {}: OpenCL 1.1 is needed", device.info.name))
+            }
+            Ok(device) if facts.value::<cl_bool>(CL_DEVICE_AVAILABLE) == Ok(CL_FALSE) => {
+                found.notes.push(format!("left out {}: it is not available", device.info.name));
+            }
+            Ok(device) => found.adapters.push(Arc::new(device)),
+            Err(error) => found.notes.push(format!("left out a device: {error}")),
+        }
+    }
+    Ok(())
+}
+
+struct Facts {
+    cl: &'static OpenCl,
+    handle: cl_device_id,
+}
+
+impl Facts {
+    fn get(&self, name: cl_device_info) -> impl Fn(usize, *mut c_void, *mut usize) -> Status<()> {
+        // SAFETY: the device came from the driver, and this closure goes only to `query`, which
+        // gives as many bytes as it says.
+        move |size, value, len| unsafe { self.cl.clGetDeviceInfo(self.handle, name, size, value, len) }
+    }
+
+    fn value<T: Pod>(&self, name: cl_device_info) -> Status<T> {
+        query::value(self.get(name))
+    }
+
+    fn text(&self, name: cl_device_info) -> Status<String> {
+        query::text(self.get(name))
+    }
+
+    fn describe(
+        &self,
+        platform: cl_platform_id,
+        platform_name: &str,
+        platform_version: &str,
+        ordinal: usize,
+    ) -> Status<ClDevice> {
+        let version = version(platform_version).min(version(&self.text(CL_DEVICE_VERSION)?));
+        let extensions = self.text(CL_DEVICE_EXTENSIONS)?;
+        let has = |name| extensions.split_whitespace().any(|extension| extension == name);
+        let kind = match self.value::<cl_device_type>(CL_DEVICE_TYPE)? {
+            bits if bits & CL_DEVICE_TYPE_CPU != 0 => DeviceKind::Cpu,
+            bits if bits & CL_DEVICE_TYPE_GPU != 0 => DeviceKind::Gpu,
+            _ => DeviceKind::Accelerator,
+        };
+        let mut features = vec![Feature::GlobalOffset];
+        features.extend(has("cl_khr_fp64").then_some(Feature::F64));
+        features.extend((has("cl_khr_priority_hints") && version >= (2, 0)).then_some(Feature::StreamPriority));
+
+        let size = |name| self.value::<cl_ulong>(name).map(|bytes| usize::try_from(bytes).unwrap_or(usize::MAX));
+        let block = query::list::<usize>(self.get(CL_DEVICE_MAX_WORK_ITEM_SIZES))?;
+        let alignment = (self.value::<cl_uint>(CL_DEVICE_MEM_BASE_ADDR_ALIGN)? as usize / 8).max(1).next_power_of_two();
+        let most_threads =
+            if self.value::<cl_uint>(CL_DEVICE_ADDRESS_BITS)? < 64 { u32::MAX as usize } else { usize::MAX };
+        let limits = Limits {
+            block_threads: self.value(CL_DEVICE_MAX_WORK_GROUP_SIZE)?,
+            block: [0, 1, 2].map(|axis| block.get(axis).copied().unwrap_or(1)),
+            blocks: [most_threads; 3],
+            shared_bytes: size(CL_DEVICE_LOCAL_MEM_SIZE)?,
+            allocation_bytes: size(CL_DEVICE_MAX_MEM_ALLOC_SIZE)?,
+            compute_units: self.value::<cl_uint>(CL_DEVICE_MAX_COMPUTE_UNITS)? as usize,
+            argument_alignment: alignment,
+            pitch_alignment: alignment,
+        };
+        let pci =
+            has("cl_khr_pci_bus_info").then(|| self.value::<[cl_uint; 4]>(CL_DEVICE_PCI_BUS_INFO_KHR).ok()).flatten();
+        let capability = || {
+            Some((
+                self.value(CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV).ok()?,
+                self.value(CL_DEVICE_COMPUTE_CAPABILITY_MINOR_NV).ok()?,
+            ))
+        };
+        let info = DeviceInfo {
+            api: Api::OpenCl,
+            kind,
+            ordinal,
+            name: self.text(CL_DEVICE_NAME)?,
+            driver: format!("{platform_name} {}, {platform_version}", self.text(CL_DRIVER_VERSION)?),
+            memory_bytes: self.value(CL_DEVICE_GLOBAL_MEM_SIZE)?,
+            shares_host_memory: kind == DeviceKind::Cpu || self.value(CL_DEVICE_HOST_UNIFIED_MEMORY) == Ok(CL_TRUE),
+            uuid: has("cl_khr_device_uuid").then(|| self.value(CL_DEVICE_UUID_KHR).ok()).flatten(),
+            pci: pci.map(|[domain, bus, device, function]| PciAddress { domain, bus, device, function }),
+            compute_capability: has("cl_nv_device_attribute_query").then(capability).flatten(),
+            limits,
+            features,
+        };
+        let has_compiler = self.value::<cl_bool>(CL_DEVICE_COMPILER_AVAILABLE)? != CL_FALSE;
+        Ok(ClDevice {
+            cl: self.cl,
+            platform: platform as usize,
+            handle: self.handle as usize,
+            version,
+            has_compiler,
+            info,
+        })
+    }
+}
+
+impl ClDevice {
+    pub(crate) fn id(&self) -> cl_device_id {
+        self.handle as cl_device_id
+    }
+
+    pub(crate) fn attribute(&self, name: cl_device_info) -> Status<Vec<u8>> {
+        query::list(Facts { cl: self.cl, handle: self.id() }.get(name))
+    }
+}
+
+impl Adapter for ClDevice {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn accepts(&self, language: Language) -> bool {
+        match language {
+            Language::Portable | Language::OpenCl => self.has_compiler,
+            Language::Binary => true,
+            Language::Cuda | Language::Ptx => false,
+        }
+    }
+
+    fn open(self: Arc<Self>) -> Result<Arc<dyn Backend>> {
+        Ok(Arc::new(ClContext::create(self)?))
+    }
+}

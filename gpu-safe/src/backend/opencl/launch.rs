@@ -1,0 +1,129 @@
+//! Kernels and their launches.
+
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::{Arc, Mutex};
+
+use gpu_sys::opencl::*;
+
+use super::memory::Owned;
+use super::{ClContext, query, signature};
+use crate::backend::{Argument, Entry, EntryInfo, Geometry, StreamHandle};
+use crate::error::{Result, log_failure};
+use crate::threads::lock;
+
+/// OpenCL has no occupancy query. This many fills any GPU that allows it, and suits a CPU too.
+const BEST_BLOCK_THREADS: usize = 256;
+
+/// One reference to a `cl_kernel`.
+pub(super) struct ClKernel {
+    pub(super) context: Arc<ClContext>,
+    handle: usize,
+}
+
+impl ClKernel {
+    /// # Safety
+    /// The result takes over a reference to `kernel`, which is of `context`.
+    pub(super) unsafe fn new(context: Arc<ClContext>, kernel: cl_kernel) -> Self {
+        Self { context, handle: kernel as usize }
+    }
+
+    pub(super) fn handle(&self) -> cl_kernel {
+        self.handle as cl_kernel
+    }
+
+    pub(super) fn group_info<T: bytemuck::Pod>(&self, name: cl_kernel_work_group_info) -> Result<T> {
+        let device = self.context.device.id();
+        // SAFETY: `self` owns the kernel, and `query` gives as many bytes as it says.
+        self.context.call(|cl| {
+            query::value(|size, value, len| unsafe {
+                cl.clGetKernelWorkGroupInfo(self.handle(), device, name, size, value, len)
+            })
+        })
+    }
+}
+
+impl Drop for ClKernel {
+    fn drop(&mut self) {
+        // SAFETY: `self` owns the reference, and launches in flight hold their own.
+        log_failure("release a kernel", self.context.call(|cl| unsafe { cl.clReleaseKernel(self.handle()) }));
+    }
+}
+
+pub(super) struct ClEntry {
+    /// A kernel holds its arguments, so setting them and enqueueing must be one step.
+    kernel: Mutex<ClKernel>,
+    info: EntryInfo,
+}
+
+impl ClEntry {
+    pub(super) fn new(kernel: ClKernel) -> Result<Self> {
+        let most = kernel.group_info::<usize>(CL_KERNEL_WORK_GROUP_SIZE)?.max(1);
+        let required = kernel.group_info::<[usize; 3]>(CL_KERNEL_COMPILE_WORK_GROUP_SIZE)?;
+        let info = EntryInfo {
+            max_block_threads: most,
+            best_block_threads: most.min(BEST_BLOCK_THREADS),
+            warp: kernel.group_info::<usize>(CL_KERNEL_PREFERRED_WORK_GROUP_SIZE_MULTIPLE)?.clamp(1, most),
+            required_block: (!required.contains(&0)).then_some(required),
+            static_shared_bytes: kernel.group_info::<cl_ulong>(CL_KERNEL_LOCAL_MEM_SIZE)? as usize,
+            private_bytes: kernel.group_info::<cl_ulong>(CL_KERNEL_PRIVATE_MEM_SIZE)? as usize,
+            registers: None,
+            parameters: Some(signature::declared(&kernel)?.into_iter().map(|(parameter, _)| parameter).collect()),
+        };
+        Ok(Self { kernel: Mutex::new(kernel), info })
+    }
+}
+
+impl Entry for ClEntry {
+    fn info(&self) -> &EntryInfo {
+        &self.info
+    }
+
+    unsafe fn launch(&self, stream: StreamHandle, geometry: &Geometry, arguments: &[Argument<'_>]) -> Result<()> {
+        let kernel = lock(&self.kernel);
+        // Sub-buffers. The enqueued launch holds references of its own to them.
+        let mut parts = Vec::new();
+        let threads = [0, 1, 2].map(|axis| geometry.blocks[axis] * geometry.block[axis]);
+        let offset = if geometry.offset == [0; 3] { ptr::null() } else { geometry.offset.as_ptr() };
+        // SAFETY: the caller vouches for the kernel and its arguments, and the core checked each
+        // part's range and alignment. The driver has copied each value when its call returns.
+        kernel.context.call(|cl| unsafe {
+            for (index, argument) in (0..).zip(arguments) {
+                let memory: cl_mem;
+                let (size, value): (usize, *const c_void) = match argument {
+                    Argument::Bytes(bytes) => (bytes.len(), bytes.as_ptr().cast()),
+                    Argument::Length(length) => (size_of::<u64>(), ptr::from_ref(length).cast()),
+                    Argument::Shared { bytes, .. } => (*bytes as usize, ptr::null()),
+                    Argument::Memory(whole) => {
+                        memory = whole.0 as cl_mem;
+                        (size_of::<cl_mem>(), ptr::from_ref(&memory).cast())
+                    }
+                    Argument::Part { place, bytes } => {
+                        let region = cl_buffer_region { origin: place.offset, size: *bytes };
+                        memory = cl.clCreateSubBuffer(
+                            place.memory.0 as _,
+                            0,
+                            CL_BUFFER_CREATE_TYPE_REGION,
+                            ptr::from_ref(&region).cast(),
+                        )?;
+                        parts.push(Owned(&kernel.context, memory));
+                        (size_of::<cl_mem>(), ptr::from_ref(&memory).cast())
+                    }
+                };
+                cl.clSetKernelArg(kernel.handle(), index, size, value)?;
+            }
+            let (queue, block) = (stream.0 as _, geometry.block.as_ptr());
+            cl.clEnqueueNDRangeKernel(
+                queue,
+                kernel.handle(),
+                geometry.rank,
+                offset,
+                threads.as_ptr(),
+                block,
+                0,
+                ptr::null(),
+                ptr::null_mut(),
+            )
+        })
+    }
+}

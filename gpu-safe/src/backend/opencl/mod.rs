@@ -1,0 +1,18 @@
+//! The OpenCL back end. It needs OpenCL 1.1, and calls nothing newer than the device's version:
+//! a loader exports those functions whether or not the platform has them.
+
+mod compile;
+mod context;
+mod device;
+mod launch;
+mod memory;
+mod module;
+mod query;
+mod signature;
+mod stream;
+mod transfer;
+
+pub(crate) use context::ClContext;
+pub(crate) use device::ClDevice;
+pub(super) use device::discover;
+pub(crate) use module::ClProgram;

@@ -1,0 +1,142 @@
+//! Building programs and finding what is in them.
+
+use std::ffi::{CStr, CString};
+use std::ptr;
+use std::sync::Arc;
+
+use gpu_sys::opencl::*;
+
+use super::launch::{ClEntry, ClKernel};
+use super::{ClContext, query};
+use crate::backend::{Entry, Program};
+use crate::error::{Error, ErrorKind, Result, log_failure};
+
+pub(crate) struct ClProgram {
+    context: Arc<ClContext>,
+    /// The `cl_program`.
+    handle: usize,
+}
+
+/// A refusal of the program is a build error. Running out of memory, say, stays what it is.
+fn refused(error: Error) -> Error {
+    if error.kind() == ErrorKind::Driver { error.with_kind(ErrorKind::Build) } else { error }
+}
+
+impl ClProgram {
+    /// Returns the program and the compiler's log.
+    pub(super) fn from_source(context: Arc<ClContext>, text: &str, options: &CStr) -> Result<(Self, String)> {
+        // SAFETY: the one string has the length given, which the core's `#line` keeps above zero.
+        let program = context.call(|cl| unsafe {
+            cl.clCreateProgramWithSource(context.handle(), 1, &mut text.as_ptr().cast(), &text.len())
+        })?;
+        Self { context, handle: program as usize }.build(options)
+    }
+
+    /// # Safety
+    /// `image` is a whole program binary.
+    pub(super) unsafe fn from_binary(context: Arc<ClContext>, image: &[u8], options: &CStr) -> Result<(Self, String)> {
+        // SAFETY: the caller vouches for the image, and each list of one is a temporary of this call.
+        let program = context.call(|cl| unsafe {
+            cl.clCreateProgramWithBinary(
+                context.handle(),
+                1,
+                &context.device.id(),
+                &image.len(),
+                &mut image.as_ptr(),
+                ptr::null_mut(),
+            )
+        });
+        Self { handle: program.map_err(refused)? as usize, context }.build(options)
+    }
+
+    fn build(self, options: &CStr) -> Result<(Self, String)> {
+        let (program, device) = (self.handle(), self.context.device.id());
+        // SAFETY: `self` owns the program. With no callback, the build is over on return.
+        let built = self
+            .context
+            .call(|cl| unsafe { cl.clBuildProgram(program, 1, &device, options.as_ptr(), None, ptr::null_mut()) });
+        // SAFETY: `self` owns the program, and `query` gives as many bytes as it says.
+        let log = self.context.call(|cl| {
+            query::text(|size, value, len| unsafe {
+                cl.clGetProgramBuildInfo(program, device, CL_PROGRAM_BUILD_LOG, size, value, len)
+            })
+        });
+        match built {
+            Ok(()) => Ok((self, log?)),
+            Err(error) => Err(refused(error).with_log(log.unwrap_or_default())),
+        }
+    }
+
+    pub(crate) fn handle(&self) -> cl_program {
+        self.handle as cl_program
+    }
+
+    pub(super) fn kernel(&self, name: &str) -> Result<Option<ClKernel>> {
+        let Ok(name) = CString::new(name) else { return Ok(None) };
+        // SAFETY: `self` owns the program, the name is a C string, and the new kernel is ours.
+        self.context.call(|cl| unsafe {
+            match cl.clCreateKernel(self.handle(), name.as_ptr()) {
+                Err(error) if error.status() == Some(CL_INVALID_KERNEL_NAME) => Ok(None),
+                created => Ok(Some(ClKernel::new(self.context.clone(), created?))),
+            }
+        })
+    }
+
+    /// Every kernel, with its name.
+    pub(super) fn kernels(&self) -> Result<Vec<(String, ClKernel)>> {
+        // SAFETY: `self` owns the program; the list is as long as the count given with it; the new
+        // kernels are ours; and `query` gives as many bytes as it says.
+        self.context.call(|cl| unsafe {
+            let mut count = 0;
+            cl.clCreateKernelsInProgram(self.handle(), 0, ptr::null_mut(), &mut count)?;
+            let mut handles = vec![ptr::null_mut(); count as usize];
+            if count != 0 {
+                cl.clCreateKernelsInProgram(self.handle(), count, handles.as_mut_ptr(), ptr::null_mut())?;
+            }
+            let kernels: Vec<_> =
+                handles.into_iter().map(|kernel| ClKernel::new(self.context.clone(), kernel)).collect();
+            let named = |kernel: ClKernel| {
+                let name = query::text(|size, value, len| {
+                    cl.clGetKernelInfo(kernel.handle(), CL_KERNEL_FUNCTION_NAME, size, value, len)
+                })?;
+                Ok((name, kernel))
+            };
+            kernels.into_iter().map(named).collect()
+        })
+    }
+}
+
+impl Program for ClProgram {
+    fn entry(&self, symbol: &str) -> Result<Option<Box<dyn Entry>>> {
+        self.kernel(symbol)?.map(|kernel| Ok(Box::new(ClEntry::new(kernel)?) as Box<dyn Entry>)).transpose()
+    }
+
+    fn image(&self) -> Result<Vec<u8>> {
+        // SAFETY: `self` owns the program, which has one device. The second query writes through
+        // the one pointer that it is given, to as many bytes as the first reported.
+        self.context.call(|cl| unsafe {
+            let bytes = query::value(|size, value, len| {
+                cl.clGetProgramInfo(self.handle(), CL_PROGRAM_BINARY_SIZES, size, value, len)
+            })?;
+            let mut image = vec![0u8; bytes];
+            if bytes != 0 {
+                let mut start = image.as_mut_ptr();
+                cl.clGetProgramInfo(
+                    self.handle(),
+                    CL_PROGRAM_BINARIES,
+                    size_of_val(&start),
+                    ptr::from_mut(&mut start).cast(),
+                    ptr::null_mut(),
+                )?;
+            }
+            Ok(image)
+        })
+    }
+}
+
+impl Drop for ClProgram {
+    fn drop(&mut self) {
+        // SAFETY: `self` owns the reference.
+        log_failure("release a program", self.context.call(|cl| unsafe { cl.clReleaseProgram(self.handle()) }));
+    }
+}

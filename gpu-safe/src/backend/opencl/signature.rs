@@ -1,0 +1,171 @@
+//! Kernels' parameter types.
+
+use std::collections::BTreeMap;
+use std::ffi::CStr;
+use std::fmt::Write;
+use std::sync::Arc;
+
+use gpu_sys::opencl::*;
+
+use super::launch::ClKernel;
+use super::{ClContext, ClProgram, query};
+use crate::backend::{KernelInfo, Language, Parameter, Passing, Scalar, Type, Unit};
+use crate::error::{ErrorKind, Result};
+
+/// Each scalar's names: OpenCL's own, and the portable prelude's.
+const NAMES: [(Scalar, &str, &str); 11] = [
+    (Scalar::I8, "char", "i8"),
+    (Scalar::U8, "uchar", "u8"),
+    (Scalar::I16, "short", "i16"),
+    (Scalar::U16, "ushort", "u16"),
+    (Scalar::I32, "int", "i32"),
+    (Scalar::U32, "uint", "u32"),
+    (Scalar::I64, "long", "i64"),
+    (Scalar::U64, "ulong", "u64"),
+    (Scalar::F16, "half", "half"),
+    (Scalar::F32, "float", "float"),
+    (Scalar::F64, "double", "double"),
+];
+
+/// A scalar or vector type of the language.
+fn built_in(name: &str) -> Option<Type> {
+    let name = name.strip_prefix("unsigned ").map_or(name.to_owned(), |signed| format!("u{signed}"));
+    let base = name.trim_end_matches(|c: char| c.is_ascii_digit());
+    let lanes = match &name[base.len()..] {
+        "" => 1,
+        "2" => 2,
+        "3" | "4" => 4,
+        "8" => 8,
+        "16" => 16,
+        _ => return None,
+    };
+    let (scalar, ..) = NAMES.into_iter().find(|(_, own, _)| *own == base)?;
+    Some(Type { scalar, size: scalar.size() * lanes })
+}
+
+/// What the driver tells of each parameter, with the name of any type that it leaves unresolved.
+pub(super) fn declared(kernel: &ClKernel) -> Result<Vec<(Parameter, Option<String>)>> {
+    let (context, handle) = (&kernel.context, kernel.handle());
+    // SAFETY: `kernel` is alive, and `query` gives as many bytes as it says. Argument information
+    // is asked for only from OpenCL 1.2, which brought it.
+    context.call(|cl| unsafe {
+        let count: cl_uint =
+            query::value(|size, value, len| cl.clGetKernelInfo(handle, CL_KERNEL_NUM_ARGS, size, value, len))?;
+        let describe = |index| {
+            let get = |name| move |size, value, len| cl.clGetKernelArgInfo(handle, index, name, size, value, len);
+            let name = match context.has_version(1, 2).then(|| query::text(get(CL_KERNEL_ARG_TYPE_NAME))) {
+                None => return Ok((Parameter::of_size(0), None)),
+                Some(Err(error)) if error.status() == Some(CL_KERNEL_ARG_INFO_NOT_AVAILABLE) => {
+                    return Ok((Parameter::of_size(0), None));
+                }
+                Some(name) => name?,
+            };
+            let space: cl_kernel_arg_address_qualifier = query::value(get(CL_KERNEL_ARG_ADDRESS_QUALIFIER))?;
+            let qualifiers: cl_kernel_arg_type_qualifier = query::value(get(CL_KERNEL_ARG_TYPE_QUALIFIER))?;
+            Ok(interpret(&name, space, qualifiers))
+        };
+        (0..count).map(describe).collect()
+    })
+}
+
+fn interpret(
+    name: &str,
+    space: cl_kernel_arg_address_qualifier,
+    qualifiers: cl_kernel_arg_type_qualifier,
+) -> (Parameter, Option<String>) {
+    let is_image =
+        ["image1d", "image2d", "image3d"].iter().any(|image| name.starts_with(image)) && name.ends_with("_t");
+    let passing = match space {
+        _ if is_image || matches!(name, "sampler_t" | "queue_t") || qualifiers & CL_KERNEL_ARG_TYPE_PIPE != 0 => {
+            Passing::Object
+        }
+        CL_KERNEL_ARG_ADDRESS_GLOBAL if qualifiers & CL_KERNEL_ARG_TYPE_CONST == 0 => Passing::Pointer,
+        CL_KERNEL_ARG_ADDRESS_GLOBAL | CL_KERNEL_ARG_ADDRESS_CONSTANT => Passing::ConstPointer,
+        CL_KERNEL_ARG_ADDRESS_LOCAL => Passing::Shared,
+        _ => Passing::Value,
+    };
+    let name = match passing {
+        Passing::Object => None,
+        Passing::Value => Some(name.to_owned()),
+        // With no star, the name is a typedef of the pointer itself.
+        _ => Some(
+            name.strip_suffix('*')
+                .map_or_else(|| format!("__typeof__(*({name})0)"), |element| element.trim().to_owned()),
+        ),
+    };
+    let name = name.filter(|name| name != "void");
+    let ty = name.as_deref().and_then(built_in);
+    (Parameter { passing, ty: ty.unwrap_or(Type::UNKNOWN) }, name.filter(|_| ty.is_none()))
+}
+
+/// Lists a program's kernels. Given its source, resolves typedefs and the sizes of structs too.
+pub(super) fn list(
+    context: &Arc<ClContext>,
+    program: &ClProgram,
+    source: Option<(&Unit, &CStr)>,
+) -> Result<Vec<KernelInfo>> {
+    let kernels = program.kernels()?.into_iter().map(|(name, kernel)| Ok((name, declared(&kernel)?)));
+    let kernels = kernels.collect::<Result<Vec<_>>>()?;
+    let mut types = BTreeMap::new();
+    if let Some((unit, options)) = source {
+        if unit.language == Language::Portable {
+            types.extend(NAMES.map(|(scalar, _, ours)| (ours.to_owned(), Type::of(scalar))));
+        }
+        let mut unresolved: Vec<&str> =
+            kernels.iter().flat_map(|(_, parameters)| parameters).filter_map(|(_, name)| name.as_deref()).collect();
+        unresolved.retain(|name| !types.contains_key(*name));
+        unresolved.sort_unstable();
+        unresolved.dedup();
+        resolve(context, unit, options, &unresolved, &mut types)?;
+    }
+    let complete = |(parameter, name): (Parameter, Option<String>)| {
+        name.and_then(|name| types.get(&name)).map_or(parameter, |ty| Parameter { ty: *ty, ..parameter })
+    };
+    let describe = |(name, parameters): (String, Vec<_>)| KernelInfo {
+        symbol: name.clone(),
+        name,
+        parameters: Some(parameters.into_iter().map(complete).collect()),
+    };
+    Ok(kernels.into_iter().map(describe).collect())
+}
+
+/// Builds the source again with a probe for each name. A type that can't be probed, such as a
+/// struct that is only declared, fails the build, so the names are then tried in halves.
+fn resolve(
+    context: &Arc<ClContext>,
+    unit: &Unit,
+    options: &CStr,
+    names: &[&str],
+    types: &mut BTreeMap<String, Type>,
+) -> Result<()> {
+    if names.is_empty() {
+        return Ok(());
+    }
+    let mut text = format!("{}\n\n{}", unit.text, include_str!("probe.cl"));
+    for (index, name) in names.iter().enumerate() {
+        let _ = writeln!(text, "__GPU_SAFE_PROBE({index}, {name})");
+    }
+    let program = match ClProgram::from_source(context.clone(), &text, options) {
+        Ok((program, _)) => program,
+        Err(error) if error.kind() != ErrorKind::Build => return Err(error),
+        Err(error) if names.len() == 1 => {
+            log::info!("arguments of type `{}` in {} go unchecked: {error}", names[0], unit.name);
+            return Ok(());
+        }
+        Err(_) => {
+            return names
+                .chunks(names.len().div_ceil(2))
+                .try_for_each(|half| resolve(context, unit, options, half, types));
+        }
+    };
+    for (index, name) in names.iter().enumerate() {
+        let byte = |part: u32| -> Result<u64> {
+            let Some(kernel) = program.kernel(&format!("gpu_safe_probe_{index}_{part}"))? else { return Ok(0) };
+            let [low, high, _] = kernel.group_info::<[usize; 3]>(CL_KERNEL_COMPILE_WORK_GROUP_SIZE)?;
+            Ok((low.saturating_sub(1) % 16 + high.saturating_sub(1) % 16 * 16) as u64)
+        };
+        let probed = Parameter::from_code(byte(1)? << 24 | byte(0)? << 16 | byte(2)? << 8);
+        types.extend(probed.map(|probed| (name.to_string(), probed.ty)));
+    }
+    Ok(())
+}

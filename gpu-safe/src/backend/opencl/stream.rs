@@ -1,0 +1,150 @@
+//! Queues and events.
+
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::{Arc, Condvar, Mutex};
+use std::time::Duration;
+
+use gpu_sys::opencl::*;
+
+use super::{ClContext, query};
+use crate::backend::{Adapter, Backend, EventHandle, EventKind, Feature, Priority, StreamHandle, Streams};
+use crate::error::{Result, error, log_failure};
+use crate::threads::lock;
+
+/// The specification has a callback run for a failed event too, but no sleeper relies on that alone.
+const RECHECK: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+struct Signal {
+    raised: Mutex<bool>,
+    changed: Condvar,
+}
+
+/// # Safety
+/// `signal` is a reference from `Arc::into_raw`, which this takes over.
+unsafe extern "system" fn raise(_event: cl_event, _status: cl_int, signal: *mut c_void) {
+    // SAFETY: `sleep` gave the driver one reference, and the driver calls this once.
+    let signal = unsafe { Arc::from_raw(signal.cast::<Signal>()) };
+    *lock(&signal.raised) = true;
+    signal.changed.notify_all();
+}
+
+impl Streams for ClContext {
+    fn create_stream(&self, priority: Priority, profiling: bool) -> Result<StreamHandle> {
+        let (context, device) = (self.handle(), self.device.id());
+        let flags = if profiling { CL_QUEUE_PROFILING_ENABLE } else { 0 };
+        let level = match priority {
+            _ if !self.device.info().features.contains(&Feature::StreamPriority) => None,
+            Priority::Low => Some(CL_QUEUE_PRIORITY_LOW_KHR),
+            Priority::Normal => None,
+            Priority::High => Some(CL_QUEUE_PRIORITY_HIGH_KHR),
+        };
+        // SAFETY: the device is the context's. The properties end in zero, and the feature is
+        // listed only from OpenCL 2.0, which brought that call.
+        let queue = self.call(|cl| unsafe {
+            let Some(level) = level else { return cl.clCreateCommandQueue(context, device, flags) };
+            let properties = [CL_QUEUE_PROPERTIES.into(), flags, CL_QUEUE_PRIORITY_KHR, level.into(), 0];
+            cl.clCreateCommandQueueWithProperties(context, device, properties.as_ptr())
+        })?;
+        Ok(StreamHandle(queue as usize))
+    }
+
+    unsafe fn destroy_stream(&self, stream: StreamHandle) -> Result<()> {
+        // SAFETY: the caller gives up the queue.
+        self.call(|cl| unsafe { cl.clReleaseCommandQueue(stream.0 as _) })
+    }
+
+    unsafe fn synchronize(&self, stream: StreamHandle) -> Result<()> {
+        // SAFETY: the caller keeps the queue alive.
+        self.call(|cl| unsafe { cl.clFinish(stream.0 as _) })
+    }
+
+    unsafe fn record(&self, stream: StreamHandle, kind: EventKind) -> Result<EventHandle> {
+        let (queue, mut event) = (stream.0 as _, ptr::null_mut());
+        // SAFETY: the caller keeps the queue alive, and the pointer is to a local.
+        self.call(|cl| unsafe {
+            if self.has_version(1, 2) {
+                cl.clEnqueueMarkerWithWaitList(queue, 0, ptr::null(), &mut event)
+            } else {
+                cl.clEnqueueMarker(queue, &mut event)
+            }
+        })?;
+        let event = EventHandle(event as usize);
+        // Until a queue is flushed, a query or another queue may wait for its events for ever.
+        // SAFETY: as above.
+        self.call(|cl| unsafe { cl.clFlush(queue) })
+            // SAFETY: nothing else has the event.
+            .inspect_err(|_| log_failure("release an event", unsafe { self.release_event(event, kind) }))?;
+        Ok(event)
+    }
+
+    unsafe fn enqueue_wait(&self, stream: StreamHandle, event: EventHandle) -> Result<()> {
+        let (queue, event) = (stream.0 as _, event.0 as cl_event);
+        // SAFETY: the caller keeps both alive, and the list of one is a local.
+        self.call(|cl| unsafe {
+            if self.has_version(1, 2) {
+                cl.clEnqueueBarrierWithWaitList(queue, 1, &event, ptr::null_mut())
+            } else {
+                cl.clEnqueueWaitForEvents(queue, 1, &event)
+            }
+        })
+    }
+
+    unsafe fn query(&self, event: EventHandle) -> Result<bool> {
+        let status: cl_int = self.call(|cl| {
+            // SAFETY: the caller keeps the event alive, and `query` gives as many bytes as it says.
+            query::value(|size, value, len| unsafe {
+                cl.clGetEventInfo(event.0 as _, CL_EVENT_COMMAND_EXECUTION_STATUS, size, value, len)
+            })
+        })?;
+        if status < 0 {
+            return Err(self.health().fail(error!(DeviceFault, "a command ended with status {status}")));
+        }
+        Ok(status == CL_COMPLETE)
+    }
+
+    unsafe fn wait(&self, event: EventHandle, _kind: EventKind) -> Result<()> {
+        // SAFETY: the caller keeps the event alive, and the list of one is a temporary of this call.
+        self.call(|cl| unsafe { cl.clWaitForEvents(1, &(event.0 as cl_event)) })
+    }
+
+    // NVIDIA's `clWaitForEvents` spins.
+    unsafe fn sleep(&self, event: EventHandle) -> Result<()> {
+        let signal = Arc::new(Signal::default());
+        let given = Arc::into_raw(signal.clone());
+        // SAFETY: the caller keeps the event alive, and `raise` takes over the reference.
+        self.call(|cl| unsafe {
+            cl.clSetEventCallback(event.0 as _, CL_COMPLETE, Some(raise), given.cast_mut().cast())
+        })
+        // SAFETY: the driver refused the callback, so the reference is still ours.
+        .inspect_err(|_| drop(unsafe { Arc::from_raw(given) }))?;
+        // SAFETY: the caller keeps the event alive.
+        while !unsafe { self.query(event)? } {
+            let woken = signal.changed.wait_timeout_while(lock(&signal.raised), RECHECK, |raised| !*raised);
+            if woken.map_or(true, |(raised, _)| *raised) {
+                // Some drivers call back just before they set the status.
+                // SAFETY: as above.
+                return unsafe { self.wait(event, EventKind::Wake) };
+            }
+        }
+        Ok(())
+    }
+
+    unsafe fn elapsed(&self, start: EventHandle, end: EventHandle) -> Result<Duration> {
+        let time = |event: EventHandle| {
+            self.call(|cl| {
+                // SAFETY: the caller keeps the event alive, and `query` gives as many bytes as it says.
+                query::value::<cl_ulong>(|size, value, len| unsafe {
+                    cl.clGetEventProfilingInfo(event.0 as _, CL_PROFILING_COMMAND_END, size, value, len)
+                })
+            })
+        };
+        Ok(Duration::from_nanos(time(end)?.saturating_sub(time(start)?)))
+    }
+
+    unsafe fn release_event(&self, event: EventHandle, _kind: EventKind) -> Result<()> {
+        // SAFETY: the caller gives up the event.
+        self.call(|cl| unsafe { cl.clReleaseEvent(event.0 as _) })
+    }
+}

@@ -1,0 +1,188 @@
+//! Copies, fills and maps.
+
+use std::ptr::{self, NonNull};
+
+use gpu_sys::opencl::*;
+
+use super::ClContext;
+use crate::backend::{Address, MOST_PATTERN, MemHandle, Place, StreamHandle, Strided, Transfer, Transfers};
+use crate::error::{Result, error};
+
+/// Queues are in order, so no command has a wait list or gives an event.
+const NO_WAITS: *const cl_event = ptr::null();
+const NO_EVENT: *mut cl_event = ptr::null_mut();
+
+fn memory(place: Place) -> cl_mem {
+    place.memory.0 as cl_mem
+}
+
+/// # Safety
+/// As for [`Transfers::transfer`].
+unsafe fn copy_rect(
+    cl: &OpenCl,
+    queue: cl_command_queue,
+    dst: Strided,
+    src: Strided,
+    extent: [usize; 3],
+) -> Result<(), gpu_sys::Error> {
+    use Address::{Device, Host};
+    let origin = |side: Strided| match side.start {
+        Host(_) => [0; 3],
+        Device(place) => [place.offset % side.row, place.offset % side.plane / side.row, place.offset / side.plane],
+    };
+    let (to, from) = (origin(dst), origin(src));
+    let (to, from, extent) = (to.as_ptr(), from.as_ptr(), extent.as_ptr());
+    // SAFETY: the caller vouches for the memory, and the three arrays outlive the call.
+    unsafe {
+        match (dst.start, src.start) {
+            (Device(place), Host(host)) => cl.clEnqueueWriteBufferRect(
+                queue,
+                memory(place),
+                CL_FALSE,
+                to,
+                from,
+                extent,
+                dst.row,
+                dst.plane,
+                src.row,
+                src.plane,
+                host.cast(),
+                0,
+                NO_WAITS,
+                NO_EVENT,
+            ),
+            (Host(host), Device(place)) => cl.clEnqueueReadBufferRect(
+                queue,
+                memory(place),
+                CL_FALSE,
+                from,
+                to,
+                extent,
+                src.row,
+                src.plane,
+                dst.row,
+                dst.plane,
+                host.cast(),
+                0,
+                NO_WAITS,
+                NO_EVENT,
+            ),
+            (Device(target), Device(source)) => cl.clEnqueueCopyBufferRect(
+                queue,
+                memory(source),
+                memory(target),
+                from,
+                to,
+                extent,
+                src.row,
+                src.plane,
+                dst.row,
+                dst.plane,
+                0,
+                NO_WAITS,
+                NO_EVENT,
+            ),
+            (Host(_), Host(_)) => unreachable!("a transfer has an end on the device"),
+        }
+    }
+}
+
+impl Transfers for ClContext {
+    fn can_fill(&self, pattern_bytes: usize) -> bool {
+        self.has_version(1, 2) && pattern_bytes.is_power_of_two() && pattern_bytes <= MOST_PATTERN
+    }
+
+    unsafe fn transfer(&self, stream: StreamHandle, transfer: &Transfer) -> Result<()> {
+        use Address::{Device, Host};
+        let queue = stream.0 as _;
+        // SAFETY: the core checked each range, and the caller keeps the memory and the queue
+        // alive. The driver has copied a pattern when the call returns.
+        self.call(|cl| unsafe {
+            match *transfer {
+                Transfer::Copy { dst, src, bytes } => match (dst, src) {
+                    (Device(dst), Host(src)) => cl.clEnqueueWriteBuffer(
+                        queue,
+                        memory(dst),
+                        CL_FALSE,
+                        dst.offset,
+                        bytes,
+                        src.cast(),
+                        0,
+                        NO_WAITS,
+                        NO_EVENT,
+                    ),
+                    (Host(dst), Device(src)) => cl.clEnqueueReadBuffer(
+                        queue,
+                        memory(src),
+                        CL_FALSE,
+                        src.offset,
+                        bytes,
+                        dst.cast(),
+                        0,
+                        NO_WAITS,
+                        NO_EVENT,
+                    ),
+                    (Device(dst), Device(src)) => cl.clEnqueueCopyBuffer(
+                        queue,
+                        memory(src),
+                        memory(dst),
+                        src.offset,
+                        dst.offset,
+                        bytes,
+                        0,
+                        NO_WAITS,
+                        NO_EVENT,
+                    ),
+                    (Host(_), Host(_)) => unreachable!("a transfer has an end on the device"),
+                },
+                Transfer::Rect { dst, src, extent } => copy_rect(cl, queue, dst, src, extent),
+                Transfer::Fill { dst, ref pattern, bytes } => {
+                    let pattern = pattern.bytes();
+                    cl.clEnqueueFillBuffer(
+                        queue,
+                        memory(dst),
+                        pattern.as_ptr().cast(),
+                        pattern.len(),
+                        dst.offset,
+                        bytes,
+                        0,
+                        NO_WAITS,
+                        NO_EVENT,
+                    )
+                }
+            }
+        })
+    }
+
+    unsafe fn map(
+        &self,
+        stream: StreamHandle,
+        place: Place,
+        bytes: usize,
+        writable: bool,
+    ) -> Result<Option<NonNull<u8>>> {
+        let flags = if writable { CL_MAP_READ | CL_MAP_WRITE } else { CL_MAP_READ };
+        // SAFETY: the core checked the range, and the caller keeps the memory and the queue alive.
+        let start = self.call(|cl| unsafe {
+            cl.clEnqueueMapBuffer(
+                stream.0 as _,
+                memory(place),
+                CL_FALSE,
+                flags,
+                place.offset,
+                bytes,
+                0,
+                NO_WAITS,
+                NO_EVENT,
+            )
+        })?;
+        NonNull::new(start.cast()).map(Some).ok_or_else(|| error!(Driver, "clEnqueueMapBuffer gave a null pointer"))
+    }
+
+    unsafe fn unmap(&self, stream: StreamHandle, memory: MemHandle, start: NonNull<u8>) -> Result<()> {
+        // SAFETY: `map` gave this address for this memory, and the caller no longer uses it.
+        self.call(|cl| unsafe {
+            cl.clEnqueueUnmapMemObject(stream.0 as _, memory.0 as _, start.as_ptr().cast(), 0, NO_WAITS, NO_EVENT)
+        })
+    }
+}

@@ -1,0 +1,120 @@
+//! Descriptions of the work that a stream can be given.
+
+use super::{Entry, MemHandle};
+
+/// A byte offset in a device allocation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Place {
+    pub(crate) memory: MemHandle,
+    pub(crate) offset: usize,
+}
+
+impl Place {
+    pub(crate) const NULL: Self = Self { memory: MemHandle(0), offset: 0 };
+
+    pub(crate) fn plus(self, bytes: usize) -> Self {
+        Self { offset: self.offset + bytes, ..self }
+    }
+}
+
+/// One end of a copy. At least one end is on the device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Address {
+    Host(*mut u8),
+    Device(Place),
+}
+
+/// One end of a rectangular copy: its first byte, and the bytes between rows and between planes.
+/// `row` is at least the width, and `plane` is a multiple of `row` that holds the height.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Strided {
+    pub(crate) start: Address,
+    pub(crate) row: usize,
+    pub(crate) plane: usize,
+}
+
+/// The longest pattern that any driver fills with.
+pub(crate) const MOST_PATTERN: usize = 128;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Pattern {
+    bytes: [u8; MOST_PATTERN],
+    len: usize,
+}
+
+impl Pattern {
+    /// `unit` repeated to `len` bytes, which is at most [`MOST_PATTERN`].
+    pub(crate) fn repeat(unit: &[u8], len: usize) -> Self {
+        let mut bytes = [0; MOST_PATTERN];
+        bytes[..len].iter_mut().zip(unit.iter().cycle()).for_each(|(to, from)| *to = *from);
+        Self { bytes, len }
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.bytes[..self.len]
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Transfer {
+    Copy {
+        dst: Address,
+        src: Address,
+        bytes: usize,
+    },
+    /// `extent` is bytes, rows and planes.
+    Rect {
+        dst: Strided,
+        src: Strided,
+        extent: [usize; 3],
+    },
+    Fill {
+        dst: Place,
+        pattern: Pattern,
+        bytes: usize,
+    },
+}
+
+// SAFETY: a transfer only describes addresses; `Transfers::transfer` is the unsafe step.
+unsafe impl Send for Transfer {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Transfer {}
+
+/// The shape of a launch, checked against the device's and the kernel's limits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Geometry {
+    /// How many axes the user gave, from 1 to 3.
+    pub(crate) rank: u32,
+    pub(crate) blocks: [usize; 3],
+    pub(crate) block: [usize; 3],
+    pub(crate) offset: [usize; 3],
+    /// All dynamic shared memory, that of [`Argument::Shared`] included.
+    pub(crate) shared_bytes: usize,
+    pub(crate) cluster: Option<[u32; 3]>,
+    pub(crate) cooperative: bool,
+}
+
+/// The value of one kernel parameter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Argument<'a> {
+    Bytes(&'a [u8]),
+    Length(u64),
+    /// A whole allocation, or none.
+    Memory(MemHandle),
+    /// Part of an allocation, at a multiple of the device's argument alignment.
+    Part {
+        place: Place,
+        bytes: usize,
+    },
+    /// Part of the launch's dynamic shared memory.
+    Shared {
+        offset: u32,
+        bytes: u32,
+    },
+}
+
+/// One step of a graph.
+pub(crate) enum Step<'a> {
+    Transfer(&'a Transfer),
+    Launch { entry: &'a dyn Entry, geometry: &'a Geometry, arguments: Vec<Argument<'a>> },
+}

@@ -1,0 +1,113 @@
+//! Choosing a device.
+
+use super::{APIS, Device, devices};
+use crate::backend::{Api, DeviceKind, PciAddress};
+use crate::error::{Error, Result, error};
+use crate::process;
+
+const VARIABLE: &str = "GPU_SAFE_DEVICE";
+
+impl Device {
+    /// The device that most programs want: a GPU before anything else, a card of its own before an
+    /// integrated one, and CUDA before OpenCL.
+    ///
+    /// If `GPU_SAFE_DEVICE` is set, it goes to [`find`](Self::find) instead.
+    pub fn best() -> Result<Self> {
+        match process::setting(VARIABLE)? {
+            Some(selector) => Self::find(&selector).map_err(|error| error.during(VARIABLE)),
+            None => best_of(&APIS, |_| true).ok_or_else(|| missing("no CUDA or OpenCL device was found")),
+        }
+    }
+
+    /// The best device that a piece of text names, in any case:
+    ///
+    /// | Text | Names |
+    /// |---|---|
+    /// | `cuda`, `opencl` | the devices of that driver |
+    /// | `cuda:1`, `opencl:0` | one of them, by [`ordinal`](Self::ordinal) |
+    /// | `1` | one by its position in [`all`](Self::all) |
+    /// | `gpu`, `cpu` | the devices of that kind |
+    /// | `0000:3b:00.0`, `3b:00` | a PCI address |
+    /// | `GPU-5f1c…`, with or without `GPU-` and dashes | a UUID |
+    /// | `H200` | the devices whose names hold that text |
+    ///
+    /// A driver can come before any of the last four: `opencl:gpu`.
+    ///
+    /// ```
+    /// use gpu_safe::Device;
+    ///
+    /// let best = Device::best()?;
+    /// assert_eq!(Device::find(&format!("{}:{}", best.api(), best.ordinal()))?, best);
+    /// # Ok::<(), gpu_safe::Error>(())
+    /// ```
+    pub fn find(selector: &str) -> Result<Self> {
+        let text = selector.trim().to_lowercase();
+        let (head, tail) = text.split_once(':').unwrap_or((&text, ""));
+        let (apis, text) = match APIS.iter().find(|api| api.to_string().eq_ignore_ascii_case(head)) {
+            Some(api) => (std::slice::from_ref(api), tail),
+            None => (&APIS[..], text.as_str()),
+        };
+        let numbered = text.parse::<usize>().ok().and_then(|number| match *apis {
+            [api] => devices(api).find(|device| device.ordinal() == number),
+            _ => Self::all().into_iter().nth(number),
+        });
+        // A short number that is out of range is a mistake, and a long one is a model: `4090`.
+        let is_ordinal = text.len() < 3 && text.parse::<usize>().is_ok();
+        let (pci, uuid) = (PciAddress::parse(text), parse_uuid(text));
+        let matches = |device: &Self| match text {
+            "gpu" => device.kind() == DeviceKind::Gpu,
+            "cpu" => device.kind() == DeviceKind::Cpu,
+            _ if is_ordinal => false,
+            _ if pci.is_some() => device.info().pci == pci,
+            _ if uuid.is_some() => device.uuid() == uuid,
+            _ => device.name().to_lowercase().contains(text),
+        };
+        numbered.or_else(|| best_of(apis, matches)).ok_or_else(|| missing(&format!("no device matches {selector:?}")))
+    }
+
+    /// The device of a driver with this [`ordinal`](Self::ordinal).
+    #[doc(alias = "cuDeviceGet")]
+    pub fn by_ordinal(api: Api, ordinal: usize) -> Result<Self> {
+        best_of(&[api], |device| device.ordinal() == ordinal)
+            .ok_or_else(|| missing(&format!("there is no {api} device {ordinal}")))
+    }
+
+    /// The card at a PCI address such as `0000:3b:00.0`, through CUDA if it can be.
+    #[doc(alias = "cuDeviceGetByPCIBusId")]
+    pub fn by_pci_bus_id(id: &str) -> Result<Self> {
+        let address = PciAddress::parse(id.trim())
+            .ok_or_else(|| error!(InvalidInput, "{id:?} is not a PCI address such as 0000:3b:00.0"))?;
+        best_of(&APIS, |device| device.info().pci == Some(address))
+            .ok_or_else(|| missing(&format!("no device is at PCI address {address}")))
+    }
+
+    /// The card with this [`uuid`](Self::uuid), through CUDA if it can be.
+    pub fn by_uuid(uuid: [u8; 16]) -> Result<Self> {
+        best_of(&APIS, |device| device.uuid() == Some(uuid))
+            .ok_or_else(|| missing(&format!("no device has the UUID {:032x}", u128::from_be_bytes(uuid))))
+    }
+}
+
+/// A driver is loaded only if those before it have no GPU to offer.
+fn best_of(apis: &[Api], wanted: impl Fn(&Device) -> bool) -> Option<Device> {
+    let rank = |device: &Device| {
+        (device.kind() != DeviceKind::Gpu, device.kind() == DeviceKind::Cpu, device.info().shares_host_memory)
+    };
+    let mut best: Option<Device> = None;
+    for api in apis {
+        best = best.into_iter().chain(devices(*api).filter(&wanted)).min_by_key(rank);
+        if best.as_ref().is_some_and(|device| device.kind() == DeviceKind::Gpu) {
+            break;
+        }
+    }
+    best
+}
+
+fn parse_uuid(text: &str) -> Option<[u8; 16]> {
+    let digits = text.strip_prefix("gpu-").or(text.strip_prefix("mig-")).unwrap_or(text).replace('-', "");
+    u128::from_str_radix(&digits, 16).ok().filter(|_| digits.len() == 32).map(u128::to_be_bytes)
+}
+
+fn missing(what: &str) -> Error {
+    process::ensure_not_fork().err().unwrap_or_else(|| error!(NoDevice, "{what}\n{}", Device::report()))
+}

@@ -1,0 +1,185 @@
+//! The error type.
+
+use std::fmt;
+use std::sync::Arc;
+
+/// The result of a call that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What kind of thing went wrong, for programs that react to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// No device was found, or none matches the one asked for.
+    NoDevice,
+    /// The device, its driver or its compiler can't do this. See [`Device::supports`](crate::Device::supports).
+    Unsupported,
+    /// A range, size, grid, name or setting was refused. Nothing was changed.
+    InvalidInput,
+    /// An object of one context was given to another.
+    WrongContext,
+    /// The device or the host has no room.
+    OutOfMemory,
+    /// Source did not compile or a binary did not load. See [`Error::log`].
+    Build,
+    /// No kernel, global or module has that name.
+    NotFound,
+    /// The arguments or the declared signature don't match the kernel.
+    Signature,
+    /// Work failed on the device. The context is lost, and later calls give the same error.
+    DeviceFault,
+    /// The process was forked after a driver was in use.
+    Forked,
+    /// A file could not be read.
+    Io,
+    /// Any other failure of a driver call. See [`Error::driver`].
+    Driver,
+}
+
+/// A failure, with a message that says what was asked and what is so.
+///
+/// ```
+/// # let stream = gpu_safe::Context::global()?.stream()?;
+/// let buffer = stream.zeros::<u8>(4)?;
+/// let error = buffer.slice(2..9).unwrap_err();
+/// assert_eq!(error.kind(), gpu_safe::ErrorKind::InvalidInput);
+/// assert_eq!(error.to_string(), "the range 2..9 is not inside 4 elements");
+/// # Ok::<(), gpu_safe::Error>(())
+/// ```
+#[derive(Clone, thiserror::Error)]
+#[error("{}{}{}", .0.message, if .0.log.is_some() { "\n" } else { "" }, .0.log.as_deref().unwrap_or(""))]
+pub struct Error(Arc<Details>);
+
+#[derive(Clone)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    driver: Option<gpu_sys::Error>,
+    log: Option<String>,
+}
+
+impl Error {
+    /// The kind of failure.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The driver call that failed and its raw status, if a driver reported this error.
+    pub fn driver(&self) -> Option<gpu_sys::Error> {
+        self.0.driver
+    }
+
+    /// The compiler's whole log, for a failed build. The message ends with it too.
+    pub fn log(&self) -> Option<&str> {
+        self.0.log.as_deref()
+    }
+
+    #[cold]
+    pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+        Self(Arc::new(Details { kind, message: message.to_string(), driver: None, log: None }))
+    }
+
+    #[cold]
+    pub(crate) fn from_driver(kind: ErrorKind, cause: gpu_sys::Error) -> Self {
+        Self::new(kind, cause).edit(|details| details.driver = Some(cause))
+    }
+
+    /// Puts what was being done in front of the message.
+    pub(crate) fn during(self, what: impl fmt::Display) -> Self {
+        self.edit(|details| details.message = format!("{what}: {}", details.message))
+    }
+
+    pub(crate) fn with_kind(self, kind: ErrorKind) -> Self {
+        self.edit(|details| details.kind = kind)
+    }
+
+    pub(crate) fn with_log(self, log: String) -> Self {
+        self.edit(|details| details.log = Some(log).filter(|log| !log.is_empty()))
+    }
+
+    fn edit(mut self, change: impl FnOnce(&mut Details)) -> Self {
+        change(Arc::make_mut(&mut self.0));
+        self
+    }
+}
+
+// `main` and `unwrap` print this form, so it keeps the line breaks of a build log.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.0.kind)
+    }
+}
+
+/// Makes an [`Error`] of a kind from a format string.
+macro_rules! error {
+    ($kind:ident, $($message:tt)+) => {
+        $crate::error::Error::new($crate::error::ErrorKind::$kind, format_args!($($message)+))
+    };
+}
+
+/// Returns an [`Error`] of a kind unless a condition holds.
+macro_rules! ensure {
+    ($condition:expr, $kind:ident, $($message:tt)+) => {
+        if !$condition {
+            return Err($crate::error::error!($kind, $($message)+));
+        }
+    };
+}
+
+pub(crate) use {ensure, error};
+
+/// The error of a call that took ownership of a value, with the value to take back.
+///
+/// `?` turns it into an [`Error`].
+///
+/// ```
+/// # let stream = gpu_safe::Context::global()?.stream()?;
+/// let mut too_short = stream.zeros::<u8>(2)?;
+/// let rejected = stream.write_async(&mut too_short, vec![1, 2, 3]).unwrap_err();
+/// assert_eq!(rejected.into_inner(), [1, 2, 3]);
+/// # Ok::<(), gpu_safe::Error>(())
+/// ```
+#[derive(thiserror::Error)]
+#[error("{error}")]
+pub struct Rejected<T> {
+    error: Error,
+    value: T,
+}
+
+impl<T> Rejected<T> {
+    pub(crate) fn new(error: Error, value: T) -> Self {
+        Self { error, value }
+    }
+
+    /// Why the call failed.
+    pub fn error(&self) -> &Error {
+        &self.error
+    }
+
+    /// The value that the call was given.
+    pub fn into_inner(self) -> T {
+        self.value
+    }
+}
+
+impl<T> From<Rejected<T>> for Error {
+    fn from(rejected: Rejected<T>) -> Self {
+        rejected.error
+    }
+}
+
+impl<T> fmt::Debug for Rejected<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.error.fmt(f)
+    }
+}
+
+/// Logs the failure of a clean-up, which has no caller to tell.
+pub(crate) fn log_failure<T>(what: &str, result: Result<T>) {
+    if let Err(error) = result {
+        // After a fault or a fork every clean-up fails, and the user has the cause already.
+        let expected = matches!(error.kind(), ErrorKind::DeviceFault | ErrorKind::Forked);
+        let level = if expected { log::Level::Debug } else { log::Level::Warn };
+        log::log!(level, "could not {what}: {error}");
+    }
+}

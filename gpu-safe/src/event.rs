@@ -1,0 +1,221 @@
+//! Events: waiting for a point in a stream, from the host, a task or another stream.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+use std::task::{self, Poll, Waker};
+use std::time::Duration;
+
+use crate::backend::{Backend, EventHandle, EventKind};
+use crate::error::{Result, ensure, error, log_failure};
+use crate::order::{Epoch, Marker, Timeline};
+use crate::stream::Stream;
+use crate::threads::{CALLBACKS, lock};
+
+/// A point in a stream, which is complete once all the work before it is.
+///
+/// Buffers need no events: those are for the host, for timing, and for order that no buffer shows.
+/// An event can be awaited on any executor.
+///
+/// ```
+/// # let context = gpu_safe::Context::global()?;
+/// let stream = context.stream_with(gpu_safe::StreamOptions::new().profiling(true))?;
+/// let start = stream.record()?;
+/// let _zeros = stream.zeros::<u8>(1 << 20)?;
+/// let end = stream.record()?;
+/// println!("the fill took {:?}", end.elapsed_since(&start)?);
+/// assert!(end.is_complete()?);
+/// # Ok::<(), gpu_safe::Error>(())
+/// ```
+#[doc(alias = "CUevent", alias = "cl_event")]
+#[derive(Clone)]
+pub struct Event {
+    timeline: Arc<Timeline>,
+    epoch: Epoch,
+    /// `None` only for a transfer that was empty, or after which recording failed.
+    marker: Option<Arc<Marker>>,
+}
+
+impl Stream {
+    /// An event after all the stream's work so far.
+    #[doc(alias = "cuEventRecord", alias = "clEnqueueMarker")]
+    pub fn record(&self) -> Result<Event> {
+        let timeline = self.live("an event")?;
+        let marker = timeline.mark(if self.is_profiling() { EventKind::Time } else { EventKind::Wake })?;
+        Ok(Event { timeline: timeline.clone(), epoch: marker.epoch(), marker: Some(marker) })
+    }
+
+    /// As [`record`](Self::record), after work that is in flight already and so can't be refused.
+    pub(crate) fn record_surely(&self) -> Event {
+        let epoch = self.timeline().epoch();
+        // If the driver fails here, whoever waits records the event then.
+        self.record().unwrap_or_else(|_| Event { timeline: self.timeline().clone(), epoch, marker: None })
+    }
+
+    /// An event that is complete already.
+    pub(crate) fn no_event(&self) -> Event {
+        Event { timeline: self.timeline().clone(), epoch: 0, marker: None }
+    }
+
+    /// Makes the stream's later work wait for each of `events`, which are of the same context.
+    /// The host goes on at once.
+    ///
+    /// ```
+    /// # let context = gpu_safe::Context::global()?;
+    /// let (a, b, last) = (context.stream()?, context.stream()?, context.stream()?);
+    /// last.wait_for([&a.record()?, &b.record()?])?;
+    /// # Ok::<(), gpu_safe::Error>(())
+    /// ```
+    #[doc(alias = "cuStreamWaitEvent", alias = "clEnqueueBarrierWithWaitList")]
+    pub fn wait_for<'a>(&self, events: impl IntoIterator<Item = &'a Event>) -> Result<()> {
+        let timeline = self.live("waiting for an event")?;
+        let events: Vec<&Event> = events.into_iter().collect();
+        let is_ours = |event: &&Event| Arc::ptr_eq(event.backend(), timeline.backend());
+        ensure!(events.iter().all(is_ours), WrongContext, "a stream can't wait for an event of another context");
+        events.iter().try_for_each(|event| timeline.follow(&event.timeline, event.epoch))
+    }
+}
+
+impl Event {
+    /// Blocks until it is complete.
+    #[doc(alias = "cuEventSynchronize", alias = "clWaitForEvents", alias = "wait")]
+    pub fn synchronize(&self) -> Result<()> {
+        self.timeline.wait(self.epoch)
+    }
+
+    /// Whether it is complete. Does not block.
+    #[doc(alias = "cuEventQuery", alias = "query")]
+    pub fn is_complete(&self) -> Result<bool> {
+        self.timeline.query(self.epoch)
+    }
+
+    /// Waits for both events, and gives the device's time from `start` to this one; zero if this
+    /// one came first. Both must be of streams with [profiling](crate::StreamOptions::profiling).
+    #[doc(alias = "cuEventElapsedTime", alias = "clGetEventProfilingInfo")]
+    pub fn elapsed_since(&self, start: &Self) -> Result<Duration> {
+        ensure!(
+            Arc::ptr_eq(self.backend(), start.backend()),
+            WrongContext,
+            "events of different contexts have no common clock"
+        );
+        let timed = |event: &Self| {
+            let marker = event.marker.as_ref().filter(|marker| marker.kind() == EventKind::Time);
+            let untimed =
+                || error!(InvalidInput, "this event has no time: make its stream with StreamOptions::profiling");
+            marker.map(|marker| marker.event()).ok_or_else(untimed)
+        };
+        let (from, to) = (timed(start)?, timed(self)?);
+        start.synchronize()?;
+        self.synchronize()?;
+        // SAFETY: both are timed and complete, and `start` and `self` keep them alive.
+        unsafe { self.backend().elapsed(from, to) }
+    }
+
+    /// Calls `callback` when the event completes or fails. The stream does not wait for it.
+    ///
+    /// Callbacks run one at a time on a thread of this library, never on the driver's, so they may
+    /// use any part of the API. A panic ends that callback only.
+    ///
+    /// ```
+    /// # let stream = gpu_safe::Context::global()?.stream()?;
+    /// let (tell, told) = std::sync::mpsc::channel();
+    /// stream.record()?.on_complete(move |outcome| tell.send(outcome).unwrap())?;
+    /// told.recv().unwrap()?;
+    /// # Ok::<(), gpu_safe::Error>(())
+    /// ```
+    #[doc(alias = "cuLaunchHostFunc", alias = "clSetEventCallback")]
+    pub fn on_complete(&self, callback: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
+        self.timeline.watch(self.epoch, |outcome| log_failure("run a callback", CALLBACKS.run(|| callback(outcome))))
+    }
+
+    pub(crate) fn backend(&self) -> &Arc<dyn Backend> {
+        self.timeline.backend()
+    }
+
+    /// Valid while `self` lives.
+    pub(crate) fn handle(&self) -> Result<EventHandle> {
+        let marker = self
+            .marker
+            .as_ref()
+            .ok_or_else(|| error!(Unsupported, "no driver event was recorded for this transfer"))?;
+        Ok(marker.event())
+    }
+
+    /// Drops `keepsake` once the event is seen to be complete.
+    pub(crate) fn keep(&self, keepsake: impl Send + 'static) {
+        self.timeline.keep(self.epoch, Box::new(keepsake));
+    }
+
+    /// As `synchronize`, for work that uses borrowed memory.
+    pub(crate) fn outlast(&self) -> Result<()> {
+        self.synchronize().inspect_err(|_| self.timeline.settle())
+    }
+
+    /// Whether it is known to be complete, without asking the driver.
+    pub(crate) fn has_passed(&self) -> bool {
+        self.timeline.has_passed(self.epoch)
+    }
+}
+
+impl fmt::Debug for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Event({} of stream {})", self.epoch, self.timeline.id())
+    }
+}
+
+impl IntoFuture for Event {
+    type Output = Result<()>;
+    type IntoFuture = EventFuture;
+
+    fn into_future(self) -> EventFuture {
+        EventFuture { event: self, shared: None }
+    }
+}
+
+/// Awaiting an [`Event`]. While it is pending, a thread of this library sleeps in the driver.
+#[derive(Debug)]
+#[must_use = "a future does nothing until it is awaited"]
+pub struct EventFuture {
+    pub(crate) event: Event,
+    /// Set once a watcher has been registered.
+    shared: Option<Arc<Mutex<Progress>>>,
+}
+
+#[derive(Debug)]
+enum Progress {
+    Waiting(Waker),
+    Ended(Result<()>),
+}
+
+impl Future for EventFuture {
+    type Output = Result<()>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<Result<()>> {
+        crate::process::ensure_not_fork()?;
+        // A waker is the user's code, so it is cloned and dropped with no lock held.
+        let waiting = Progress::Waiting(context.waker().clone());
+        if let Some(shared) = &self.shared {
+            let mut progress = lock(shared);
+            if let Progress::Ended(outcome) = &*progress {
+                return Poll::Ready(outcome.clone());
+            }
+            let earlier = std::mem::replace(&mut *progress, waiting);
+            drop((progress, earlier));
+            return Poll::Pending;
+        }
+        if self.event.is_complete()? {
+            return Poll::Ready(Ok(()));
+        }
+        let shared = Arc::new(Mutex::new(waiting));
+        let watched = Arc::downgrade(&shared);
+        self.event.timeline.watch(self.event.epoch, move |outcome| {
+            let earlier =
+                watched.upgrade().map(|shared| std::mem::replace(&mut *lock(&shared), Progress::Ended(outcome)));
+            if let Some(Progress::Waiting(waker)) = earlier {
+                waker.wake();
+            }
+        })?;
+        self.shared = Some(shared);
+        Poll::Pending
+    }
+}

@@ -1,0 +1,108 @@
+//! Taking a stream's work onto a tape.
+
+use std::sync::{Arc, Mutex};
+
+use super::command::{Command, Launch};
+use super::tape::Tape;
+use crate::backend::{Address, Argument, Geometry, Placement, Transfer};
+use crate::error::{Result, error};
+use crate::memory::{Access, Block, KernelRef, Recorder, Span};
+use crate::stream::Stream;
+use crate::threads::lock;
+
+/// How many of the latest temporaries a new one looks among for memory to reuse.
+const SEARCH: usize = 64;
+
+/// `None` once the closure has returned: it may have kept a clone of its stream.
+pub(super) struct Recording(Mutex<Option<State>>);
+
+struct State {
+    tape: Tape,
+    /// The blocks of the tape that this one replaces, last first. Code that allocates as it did
+    /// before gets the same addresses, and the driver's graph needs no change for them.
+    old_temporaries: Vec<Arc<Block>>,
+    old_constants: Vec<Arc<Block>>,
+}
+
+/// Ends the recording, also in a panic.
+struct Ending<'a>(&'a Recording);
+
+impl Drop for Ending<'_> {
+    fn drop(&mut self) {
+        let state = lock(&self.0.0).take();
+        drop(state);
+    }
+}
+
+impl Recording {
+    pub(super) fn run(stream: &Stream, old: &Tape, work: impl FnOnce(&Stream) -> Result<()>) -> Result<Tape> {
+        let mut old_constants: Vec<_> = old.constants().cloned().collect();
+        old_constants.reverse();
+        let state =
+            State { tape: Tape::default(), old_temporaries: old.temporaries().rev().cloned().collect(), old_constants };
+        let recording = Arc::new(Self(Mutex::new(Some(state))));
+        let _ending = Ending(&recording);
+        work(&stream.recording_into(recording.clone()))?;
+        let state = lock(&recording.0).take();
+        Ok(state.map(|state| state.tape).unwrap_or_default())
+    }
+
+    fn with<R>(&self, then: impl FnOnce(&mut State) -> Result<R>) -> Result<R> {
+        let ended = || error!(InvalidInput, "this stream was for recording a graph, and the recording has ended");
+        then(lock(&self.0).as_mut().ok_or_else(ended)?)
+    }
+
+    fn push(&self, accesses: &[Access<'_>], command: Command) -> Result<()> {
+        self.with(|state| {
+            state.tape.push(accesses, command);
+            Ok(())
+        })
+    }
+}
+
+impl Recorder for Recording {
+    fn transfer(&self, accesses: &[Access<'_>], transfer: Transfer) -> Result<()> {
+        self.push(accesses, Command::Transfer(transfer))
+    }
+
+    fn launch(
+        &self,
+        accesses: &[Access<'_>],
+        kernel: KernelRef,
+        geometry: &Geometry,
+        arguments: &[Argument<'_>],
+    ) -> Result<()> {
+        self.push(accesses, Command::Launch(Launch::new(kernel, *geometry, arguments)))
+    }
+
+    fn write(&self, dst: Span<'_>, data: &[u8], fresh: &dyn Fn() -> Result<Arc<Block>>) -> Result<()> {
+        self.with(|state| {
+            let block =
+                state.old_constants.pop().filter(|block| block.capacity() >= data.len()).map_or_else(fresh, Ok)?;
+            block.release();
+            state.tape.add_constant(&block, data);
+            let copy = Transfer::Copy {
+                dst: Address::Device(dst.place()),
+                src: Address::Device(block.place()),
+                bytes: data.len(),
+            };
+            state.tape.push(&[dst.write()], Command::Transfer(copy));
+            Ok(())
+        })
+    }
+
+    fn temporary(
+        &self,
+        bytes: usize,
+        placement: Placement,
+        fresh: &dyn Fn() -> Result<Arc<Block>>,
+    ) -> Result<Arc<Block>> {
+        self.with(|state| {
+            let claim = |block: &Arc<Block>| block.claim(bytes, placement);
+            let reused = state.tape.temporaries().rev().take(SEARCH).find(|block| claim(block)).cloned();
+            let block = reused.or_else(|| state.old_temporaries.pop().filter(claim)).map_or_else(fresh, Ok)?;
+            state.tape.add_temporary(&block, bytes);
+            Ok(block)
+        })
+    }
+}

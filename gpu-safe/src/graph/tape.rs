@@ -1,0 +1,178 @@
+//! Recorded commands, and the memory that they use.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::command::Command;
+use crate::context::Context;
+use crate::error::{Result, ensure, error};
+use crate::kernel::Value;
+use crate::memory::{Access, Block};
+use crate::order::{Timeline, Use};
+use crate::stream::Stream;
+
+#[derive(Default)]
+pub(super) struct Tape {
+    pub(super) commands: Vec<Command>,
+    memory: Vec<Touched>,
+    /// From a block's address to its place in `memory`.
+    index: HashMap<usize, usize>,
+    /// The places in `memory` of the blocks of buffers that were made while recording.
+    temporaries: Vec<usize>,
+    /// The places in `memory` of the blocks that hold recorded writes' data, in order.
+    constants: Vec<usize>,
+    /// The data that those have yet to be given, by its place in `memory`.
+    unwritten: Vec<(usize, Vec<u8>)>,
+}
+
+/// One block, with the smallest ranges that hold all that is used of it, and all that is written.
+struct Touched {
+    block: Arc<Block>,
+    used: Option<Range<usize>>,
+    written: Option<Range<usize>>,
+    /// For errors: the size of the buffer that it was first seen as.
+    buffer_bytes: usize,
+    /// What the current replay's loans cover: nothing, reading, or writing too.
+    lent: Option<bool>,
+}
+
+fn widen(range: &mut Option<Range<usize>>, used: Use<'_>) {
+    let (start, end) =
+        range.as_ref().map_or((used.start, used.end), |range| (range.start.min(used.start), range.end.max(used.end)));
+    *range = Some(start..end);
+}
+
+impl Tape {
+    fn place_of(&mut self, block: &Arc<Block>, buffer_bytes: usize) -> usize {
+        *self.index.entry(Arc::as_ptr(block).addr()).or_insert_with(|| {
+            self.memory.push(Touched { block: block.clone(), used: None, written: None, buffer_bytes, lent: None });
+            self.memory.len() - 1
+        })
+    }
+
+    pub(super) fn push(&mut self, accesses: &[Access<'_>], command: Command) {
+        for access in accesses {
+            let memory = access.span.memory();
+            let (Some(block), Some(used)) = (memory.block(), access.to_use()) else { continue };
+            let at = self.place_of(block, memory.bytes());
+            widen(&mut self.memory[at].used, used);
+            if used.write {
+                widen(&mut self.memory[at].written, used);
+            }
+        }
+        self.commands.push(command);
+    }
+
+    pub(super) fn add_temporary(&mut self, block: &Arc<Block>, bytes: usize) {
+        let known = self.memory.len();
+        let at = self.place_of(block, bytes);
+        if at == known {
+            self.temporaries.push(at);
+        }
+    }
+
+    /// `block`, which no buffer has, gets `data` before the next replay, and each replay reads it.
+    pub(super) fn add_constant(&mut self, block: &Arc<Block>, data: &[u8]) {
+        let at = self.place_of(block, data.len());
+        self.memory[at].used = Some(0..usize::MAX);
+        self.constants.push(at);
+        self.unwritten.push((at, data.to_vec()));
+    }
+
+    pub(super) fn temporaries(&self) -> impl DoubleEndedIterator<Item = &Arc<Block>> {
+        self.temporaries.iter().map(|at| &self.memory[*at].block)
+    }
+
+    pub(super) fn constants(&self) -> impl ExactSizeIterator<Item = &Arc<Block>> {
+        self.constants.iter().map(|at| &self.memory[*at].block)
+    }
+
+    /// The launches that differ from `old`'s, if nothing else does.
+    pub(super) fn changed_launches(&self, old: &Self) -> Option<Vec<usize>> {
+        let differences = self.commands.iter().zip(&old.commands).map(|(new, old)| new.differs_from(old));
+        let differences: Vec<bool> =
+            differences.collect::<Option<_>>().filter(|_| self.commands.len() == old.commands.len())?;
+        Some((0..differences.len()).filter(|at| differences[*at]).collect())
+    }
+
+    /// Checks that `loans` cover every buffer that the user still has. True if the tape has memory
+    /// that no buffer does and another graph may.
+    pub(super) fn check_loans<'a>(
+        &mut self,
+        context: &Context,
+        loans: impl Iterator<Item = Value<'a>>,
+    ) -> Result<bool> {
+        self.memory.iter_mut().for_each(|touched| touched.lent = None);
+        for loan in loans {
+            let Value::Memory(access) = loan else {
+                return Err(error!(
+                    InvalidInput,
+                    "a replay takes only buffers: change other arguments with Graph::update"
+                ));
+            };
+            context.ensure_owns(access.span.memory().context(), "buffer")?;
+            let (Some(block), Some(lent)) = (access.span.memory().block(), access.to_use()) else { continue };
+            let at = self.index.get(&Arc::as_ptr(block).addr());
+            let unknown = || {
+                error!(
+                    InvalidInput,
+                    "the graph does not use this buffer of {} bytes: to swap one in, use Graph::update",
+                    access.span.memory().bytes()
+                )
+            };
+            let touched = &mut self.memory[*at.ok_or_else(unknown)?];
+            if touched.used.as_ref().is_none_or(|used| lent.start <= used.start && used.end <= lent.end) {
+                touched.lent = touched.lent.max(Some(lent.write));
+            }
+        }
+        let mut shares_memory = false;
+        for Touched { block, used, written, buffer_bytes, lent } in &self.memory {
+            let (held, needed) = (block.is_held(), used.as_ref().map(|_| written.is_some()));
+            ensure!(
+                !held || *lent >= needed,
+                InvalidInput,
+                "the graph {} a buffer of {buffer_bytes} bytes that is still in use, so a replay must borrow it{}: pass it, or drop it",
+                if written.is_some() { "writes" } else { "reads" },
+                if written.is_some() { " mutably" } else { "" }
+            );
+            shares_memory |= !held && Arc::strong_count(block) > 1;
+        }
+        Ok(shares_memory)
+    }
+
+    /// Brings the data of recorded writes to the device, after the replays that read the old data.
+    pub(super) fn write_constants(&mut self, stream: &Stream) -> Result<()> {
+        while let Some((at, data)) = self.unwritten.last() {
+            stream.write_block(&self.memory[*at].block, data)?;
+            self.unwritten.pop();
+        }
+        Ok(())
+    }
+
+    pub(super) fn uses(&self) -> impl Iterator<Item = Use<'_>> + Clone {
+        self.memory.iter().flat_map(|Touched { block, used, written, .. }| {
+            let read = used.as_ref().filter(|_| used != written);
+            let ranges = written.iter().map(|range| (range, true)).chain(read.map(|range| (range, false)));
+            ranges.map(|(range, write)| Use { history: block.history(), start: range.start, end: range.end, write })
+        })
+    }
+
+    /// Enqueues the commands one by one.
+    ///
+    /// # Safety
+    /// The caller holds the timeline's stream, and has acquired [`uses`](Self::uses).
+    pub(super) unsafe fn enqueue(&self, timeline: &Timeline) -> Result<()> {
+        let mut arguments = Vec::new();
+        self.commands.iter().try_for_each(|command| match command {
+            // SAFETY: it was checked when recorded, and touches only memory that `self` keeps.
+            Command::Transfer(transfer) => unsafe { timeline.backend().transfer(timeline.handle(), transfer) },
+            Command::Launch(launch) => {
+                arguments.clear();
+                arguments.extend(launch.arguments());
+                // SAFETY: as above, and it was vouched for when recorded.
+                unsafe { launch.entry().launch(timeline.handle(), &launch.geometry, &arguments) }
+            }
+        })
+    }
+}

@@ -1,0 +1,89 @@
+//! Whether an argument suits a kernel's parameter.
+
+use super::args::Lowered;
+use crate::backend::{Parameter, Passing, Scalar, Type};
+use crate::error::{Result, ensure};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Rigour {
+    /// For [`Unchecked`](super::Unchecked).
+    SizeOnly,
+    /// For an unsafe launch, where a buffer of `float` may well be read as `float4`.
+    Types,
+    /// For a [`Kernel`](super::Kernel), whose lengths count elements of the declared size.
+    Exact,
+}
+
+/// The bytes that a parameter itself takes, or zero if that is unknown.
+fn footprint(parameter: Parameter) -> u32 {
+    match parameter.passing {
+        Passing::Unknown | Passing::Value => parameter.ty.size,
+        Passing::Pointer | Passing::ConstPointer => 8,
+        // Only CUDA reports sizes without kinds, and there it is an offset.
+        Passing::Shared => 4,
+        Passing::Object => 0,
+    }
+}
+
+fn same_scalar(wanted: Type, given: Type) -> bool {
+    use Scalar::{Bf16, Byte, F16, I8, Other, U8, U16};
+    // Without the `half` crate, `u16` is how Rust holds those types.
+    wanted.scalar == given.scalar
+        || matches!((wanted.scalar, given.scalar), (Other, _) | (_, Other) | (Byte, I8 | U8) | (F16 | Bf16, U16))
+}
+
+pub(super) fn suits(wanted: Parameter, given: Parameter, rigour: Rigour) -> bool {
+    use Passing::{ConstPointer, Pointer, Shared, Unknown, Value};
+    let (wanted_size, given_size) = (wanted.ty.size, given.ty.size);
+    let same_size = wanted_size == 0 || wanted_size == given_size;
+    let elements = same_scalar(wanted.ty, given.ty)
+        && (same_size
+            || rigour == Rigour::Types
+                && (wanted_size.is_multiple_of(given_size) || given_size.is_multiple_of(wanted_size)));
+    match (wanted.passing, given.passing) {
+        (Unknown, _) => wanted_size == 0 || wanted_size == footprint(given),
+        (Shared, Shared) => rigour == Rigour::SizeOnly || elements,
+        (Shared, _) | (_, Shared) => false,
+        _ if rigour == Rigour::SizeOnly => [0, footprint(given)].contains(&footprint(wanted)),
+        (Value, Value) => same_size && same_scalar(wanted.ty, given.ty),
+        (Pointer, Pointer) | (ConstPointer, ConstPointer) => elements,
+        (ConstPointer, Pointer) => elements && rigour == Rigour::Types,
+        _ => false,
+    }
+}
+
+/// Checks the arguments of an unsafe launch.
+#[inline]
+pub(super) fn arguments(kernel: &str, wanted: &[Parameter], given: &[Lowered<'_>]) -> Result<()> {
+    ensure!(
+        wanted.len() == given.len(),
+        Signature,
+        "kernel `{kernel}` takes {} arguments, but it was given {}",
+        wanted.len(),
+        given.len()
+    );
+    for (number, (wanted, argument)) in (1..).zip(wanted.iter().zip(given)) {
+        let rigour = if argument.unchecked { Rigour::SizeOnly } else { Rigour::Types };
+        ensure!(
+            *wanted == argument.given || suits(*wanted, argument.given, rigour),
+            Signature,
+            "kernel `{kernel}` takes {wanted} as argument {number}, but it was given {}",
+            describe(*wanted, argument)
+        );
+    }
+    Ok(())
+}
+
+#[cold]
+fn describe(wanted: Parameter, argument: &Lowered<'_>) -> String {
+    let (name, size) = ((argument.name)(), argument.given.ty.size);
+    match (argument.given.passing, wanted.passing) {
+        (Passing::ConstPointer, Passing::Pointer) => {
+            format!("&Buffer<{name}>: borrow it mutably, or wrap it in `Unchecked` if the kernel only reads it")
+        }
+        (Passing::ConstPointer, _) => format!("&Buffer<{name}>"),
+        (Passing::Pointer, _) => format!("&mut Buffer<{name}>"),
+        (Passing::Shared, _) => format!("Shared<{name}>"),
+        _ => format!("{name}, of {size} bytes"),
+    }
+}

@@ -1,0 +1,29 @@
+//! From source to a launch.
+
+mod args;
+mod check;
+mod compile;
+mod directives;
+mod disk_cache;
+mod entry_format;
+mod function;
+mod globals;
+mod grid;
+mod includes;
+mod launch;
+mod module;
+mod prepare;
+mod registry;
+mod signature;
+mod source;
+mod text;
+
+pub(crate) use args::Value;
+pub use args::{Arg, ArgList, Args, Shared, Unchecked};
+pub(crate) use disk_cache::DiskCache;
+pub use function::Function;
+pub use grid::Grid;
+pub use module::Module;
+pub(crate) use registry::Registry;
+pub use signature::{Accepts, In, Kernel, Out, Signature};
+pub use source::Source;

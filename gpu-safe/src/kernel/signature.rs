@@ -1,0 +1,219 @@
+//! Kernels with a declared signature, whose launches are safe.
+#![allow(unreachable_pub, missing_debug_implementations, reason = "sealed traits name these types")]
+
+use std::any::type_name;
+use std::fmt;
+use std::marker::PhantomData;
+
+use bytemuck::Pod;
+
+use super::args::{Lower, Lowered, for_tuples, type_of};
+use super::check::{Rigour, suits};
+use super::{Function, Grid, Module, Shared};
+use crate::backend::{Parameter, Passing};
+use crate::error::{Result, ensure};
+use crate::memory::{Readable, Writable};
+use crate::stream::Stream;
+
+/// In a [`Kernel`]'s signature, an input: the two parameters `const T*` and a `u64` length.
+#[derive(Debug)]
+pub struct In<T>(PhantomData<fn() -> T>);
+
+/// In a [`Kernel`]'s signature, an output that may be read too: `T*` and a `u64` length.
+#[derive(Debug)]
+pub struct Out<T>(PhantomData<fn() -> T>);
+
+/// A kernel whose launches are safe, from [`Module::kernel`].
+///
+/// `S` is a tuple of up to 24 of [`In<T>`], [`Out<T>`], [`Shared<T>`] and `Pod` values. The crate's
+/// first page has an example.
+pub struct Kernel<S> {
+    function: Function,
+    signature: PhantomData<fn() -> S>,
+}
+
+/// One parameter that a signature stands for, and the Rust that stands for it.
+pub struct Declared(Parameter, String);
+
+pub trait Declare {
+    fn declare(all: &mut Vec<Declared>);
+}
+
+/// An item of a signature that takes an `A`.
+#[diagnostic::on_unimplemented(message = "a kernel's `{Self}` does not take `{A}`")]
+pub trait Bind<A> {
+    fn bind(argument: &A) -> Lowered<'_>;
+}
+
+impl<T: Pod> Declare for T {
+    fn declare(all: &mut Vec<Declared>) {
+        all.push(Declared(Parameter { passing: Passing::Value, ty: type_of::<T>() }, type_name::<T>().to_owned()));
+    }
+}
+
+impl<T: Pod> Bind<T> for T {
+    #[inline]
+    fn bind(argument: &T) -> Lowered<'_> {
+        argument.lower()
+    }
+}
+
+macro_rules! arrays {
+    ($($item:ident: $passing:ident,)*) => {$(
+        impl<T: Pod> Declare for $item<T> {
+            fn declare(all: &mut Vec<Declared>) {
+                let name = format!("{}<{}>", stringify!($item), type_name::<T>());
+                all.push(Declared(Parameter { passing: Passing::$passing, ty: type_of::<T>() }, name.clone()));
+                all.push(Declared(Parameter { passing: Passing::Value, ty: type_of::<u64>() }, format!("the u64 length of {name}")));
+            }
+        }
+    )*};
+}
+
+arrays! {
+    In: ConstPointer,
+    Out: Pointer,
+    Shared: Shared,
+}
+
+#[inline]
+fn with_length<T>(lowered: Lowered<'_>) -> Lowered<'_> {
+    let bytes = match lowered.value {
+        super::Value::Memory(access) => access.span.bytes(),
+        _ => 0,
+    };
+    Lowered { length: Some((bytes / size_of::<T>()) as u64), ..lowered }
+}
+
+impl<'a, T: Pod, A: Readable<'a, T> + Lower> Bind<A> for In<T> {
+    #[inline]
+    fn bind(argument: &A) -> Lowered<'_> {
+        with_length::<T>(argument.lower())
+    }
+}
+
+impl<'a, T: Pod, A: Writable<'a, T> + Lower> Bind<A> for Out<T> {
+    #[inline]
+    fn bind(argument: &A) -> Lowered<'_> {
+        with_length::<T>(argument.lower())
+    }
+}
+
+impl<T: Pod> Bind<Self> for Shared<T> {
+    #[inline]
+    fn bind(argument: &Self) -> Lowered<'_> {
+        Lowered { length: Some(argument.0 as u64), ..argument.lower() }
+    }
+}
+
+pub trait DeclareAll {
+    fn declare_all() -> Vec<Declared>;
+}
+
+pub trait BindAll<A> {
+    fn bind_all<R>(arguments: &A, then: impl FnOnce(&[Lowered<'_>]) -> R) -> R;
+}
+
+/// The signature of a [`Kernel`].
+#[diagnostic::on_unimplemented(note = "a signature is a tuple of `In<T>`, `Out<T>`, `Shared<T>` and `Pod` values")]
+pub trait Signature: DeclareAll {}
+
+/// A [`Signature`] that takes the tuple of arguments `A`: for each `In` something
+/// [`Readable`], for each `Out` something [`Writable`], and for the rest their own type.
+#[diagnostic::on_unimplemented(message = "a kernel with the signature `{Self}` does not take `{A}`")]
+pub trait Accepts<A>: Signature + BindAll<A> {}
+
+macro_rules! signature {
+    ($(($P:ident $A:ident $a:ident))*) => {
+        impl<$($P: Declare),*> Signature for ($($P,)*) {}
+
+        impl<$($P: Declare),*> DeclareAll for ($($P,)*) {
+            fn declare_all() -> Vec<Declared> {
+                let (mut all, items): (_, &[fn(&mut Vec<Declared>)]) = (Vec::new(), &[$($P::declare),*]);
+                items.iter().for_each(|declare| declare(&mut all));
+                all
+            }
+        }
+
+        impl<$($A, $P: Declare + Bind<$A>),*> Accepts<($($A,)*)> for ($($P,)*) {}
+
+        impl<$($A, $P: Bind<$A>),*> BindAll<($($A,)*)> for ($($P,)*) {
+            #[inline]
+            fn bind_all<R>(($($a,)*): &($($A,)*), then: impl FnOnce(&[Lowered<'_>]) -> R) -> R {
+                then(&[$($P::bind($a)),*])
+            }
+        }
+    };
+}
+
+for_tuples!(signature);
+
+impl Module {
+    /// A kernel whose launches are safe. `S` is compared with the real kernel's parameters, as far
+    /// as its driver tells them.
+    ///
+    /// # Safety
+    ///
+    /// The kernel has no undefined behaviour with *any* grid, any values, any lengths, and any
+    /// contents of its buffers and its module's globals. Above all, it stays inside the lengths that
+    /// it is given, and writes only through `Out` and `Shared`. Where the driver can't tell the
+    /// parameters, `S` matches them.
+    pub unsafe fn kernel<S: Signature>(&self, name: &str) -> Result<Kernel<S>> {
+        let function = self.function(name)?;
+        function.check_declaration(&S::declare_all())?;
+        Ok(Kernel { function, signature: PhantomData })
+    }
+}
+
+impl Function {
+    fn check_declaration(&self, declared: &[Declared]) -> Result<()> {
+        let (name, Some(wanted)) = (self.name(), &self.0.parameters) else { return Ok(()) };
+        ensure!(
+            wanted.len() == declared.len(),
+            Signature,
+            "kernel `{name}` takes {} arguments, but its declaration makes {}: In, Out and Shared are each a pointer and a u64 length",
+            wanted.len(),
+            declared.len()
+        );
+        for (number, (wanted, Declared(given, rust))) in (1..).zip(wanted.iter().zip(declared)) {
+            ensure!(
+                suits(*wanted, *given, Rigour::Exact),
+                Signature,
+                "kernel `{name}` takes {wanted} as argument {number}, but it is declared as {rust}"
+            );
+        }
+        Ok(())
+    }
+}
+
+impl<S> Kernel<S> {
+    /// Enqueues the kernel, after the work on other streams that conflicts with its buffers.
+    /// `grid` is a count, `[width, height]`, or a [`Grid`].
+    #[inline]
+    pub fn launch<A>(&self, stream: &Stream, grid: impl Into<Grid>, args: A) -> Result<()>
+    where
+        S: Accepts<A>,
+    {
+        let grid = grid.into();
+        // SAFETY: the caller of `Module::kernel` vouched for every launch with this signature, and
+        // each length here is that of its own buffer.
+        S::bind_all(&args, |args| unsafe { self.function.launch_lowered(stream, &grid, args) })
+    }
+
+    /// The same kernel without its signature, for its attributes.
+    pub fn function(&self) -> &Function {
+        &self.function
+    }
+}
+
+impl<S> Clone for Kernel<S> {
+    fn clone(&self) -> Self {
+        Self { function: self.function.clone(), signature: PhantomData }
+    }
+}
+
+impl<S> fmt::Debug for Kernel<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Kernel<{}>({})", type_name::<S>(), self.function.name())
+    }
+}

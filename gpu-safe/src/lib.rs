@@ -1,0 +1,82 @@
+//! One safe API over CUDA and OpenCL. The drivers are found at run time, so one binary runs on
+//! any machine, and building needs no toolkit.
+//!
+//! ```
+//! use gpu_safe::{Context, Device, In, Out, Source};
+//!
+//! const AXPY: &str = "
+//!     KERNEL void axpy(float a, IN(float, x), OUT(float, y)) {
+//!         u64 i = global_id(0);
+//!         if (i < x_len && i < y_len) y[i] += a * x[i];
+//!     }";
+//!
+//! let context = Context::new(&Device::best()?)?;
+//! let stream = context.stream()?;
+//! let module = context.compile(Source::portable(AXPY))?;
+//! // SAFETY: the kernel stays inside the lengths that it is given.
+//! let axpy = unsafe { module.kernel::<(f32, In<f32>, Out<f32>)>("axpy")? };
+//!
+//! let x = stream.upload(&[1.0f32, 2.0, 3.0])?;
+//! let mut y = stream.zeros::<f32>(x.len())?;
+//! axpy.launch(&stream, x.len(), (2.0, &x, &mut y))?;
+//! assert_eq!(stream.download(&y)?, [2.0, 4.0, 6.0]);
+//! # Ok::<(), gpu_safe::Error>(())
+//! ```
+//!
+//! - A [`Device`] is opened as a [`Context`], which owns memory and compiled code.
+//! - Work goes to a [`Stream`]. Work on different streams may overlap, and is ordered for you
+//!   wherever it touches the same memory.
+//! - A [`Buffer`] is device memory. `&Buffer` and [`Slice`] read, `&mut Buffer` and [`SliceMut`]
+//!   write, and the destination always comes first.
+//! - A [`Source`] compiles to a [`Module`], which holds [`Function`]s and [`Kernel`]s.
+//! - A [`Graph`] replays recorded work, and a [`Session`] bundles all of the above.
+#![deny(unsafe_code)]
+#![cfg_attr(not(all(feature = "cuda", feature = "opencl")), allow(dead_code, unused_imports))]
+
+#[allow(unsafe_code)]
+mod backend;
+mod context;
+mod device;
+mod error;
+#[allow(unsafe_code)]
+mod event;
+#[allow(unsafe_code)]
+mod graph;
+#[allow(unsafe_code)]
+mod kernel;
+#[allow(unsafe_code)]
+mod memory;
+mod options;
+#[allow(unsafe_code)]
+mod order;
+#[allow(unsafe_code)]
+mod process;
+#[allow(unsafe_code)]
+mod session;
+mod stream;
+mod threads;
+
+#[cfg(feature = "cuda")]
+pub mod cuda;
+#[cfg(feature = "opencl")]
+pub mod opencl;
+
+pub use bytemuck::{self, Pod};
+pub use gpu_sys as sys;
+
+pub use backend::{Api, DeviceKind, Feature, Language, Limits, Placement, Priority};
+pub use context::Context;
+pub use device::{Device, Report};
+pub use error::{Error, ErrorKind, Rejected, Result};
+pub use event::{Event, EventFuture};
+pub use graph::Graph;
+pub use kernel::{
+    Accepts, Arg, ArgList, Args, Function, Grid, In, Kernel, Module, Out, Shared, Signature, Source, Unchecked,
+};
+pub use memory::{
+    Buffer, BufferId, BufferOptions, CacheStats, ChunksExact, ChunksExactMut, HostMemory, HostMemoryMut, KernelAccess,
+    Mapped, MappedMut, Pending, Pinned, Readable, Rect, Scope, Slice, SliceMut, Writable, scope,
+};
+pub use options::{CompileCache, ContextOptions};
+pub use session::Session;
+pub use stream::{Queue, Stream, StreamOptions};

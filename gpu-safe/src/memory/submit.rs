@@ -1,0 +1,92 @@
+//! The way from a checked transfer to the driver, or into a graph.
+
+use std::sync::Arc;
+
+use super::{Access, Block, Span};
+use crate::backend::{Address, Argument, Entry, Geometry, Placement, Transfer};
+use crate::error::Result;
+use crate::order::Timeline;
+use crate::stream::Stream;
+
+/// Fills and device copies are cut to this size, since some drivers count their bytes in 32 bits.
+pub(super) const MOST_BYTES_AT_ONCE: usize = 1 << 30;
+
+/// A kernel, with whatever keeps it loaded.
+pub(crate) type KernelRef = Arc<dyn AsRef<dyn Entry> + Send + Sync>;
+
+/// Takes a recording stream's work in place of the driver. Everything has been checked.
+pub(crate) trait Recorder: Send + Sync {
+    /// `transfer` touches no host memory.
+    fn transfer(&self, accesses: &[Access<'_>], transfer: Transfer) -> Result<()>;
+    fn launch(
+        &self,
+        accesses: &[Access<'_>],
+        kernel: KernelRef,
+        geometry: &Geometry,
+        arguments: &[Argument<'_>],
+    ) -> Result<()>;
+    /// Each replay writes `data` to `dst`. `fresh` gives a block that holds it.
+    fn write(&self, dst: Span<'_>, data: &[u8], fresh: &dyn Fn() -> Result<Arc<Block>>) -> Result<()>;
+    /// A block for a new buffer: one that an earlier buffer of the graph is done with, or `fresh`.
+    fn temporary(
+        &self,
+        bytes: usize,
+        placement: Placement,
+        fresh: &dyn Fn() -> Result<Arc<Block>>,
+    ) -> Result<Arc<Block>>;
+}
+
+impl Stream {
+    /// Refuses a lost context, and memory of another one.
+    #[inline]
+    pub(crate) fn admit(&self, span: Span<'_>) -> Result<()> {
+        self.timeline().health().check()?;
+        self.context().ensure_owns(span.memory().context(), "buffer")
+    }
+
+    /// Runs or records a transfer within the device. `accesses` are admitted, and cover all that
+    /// it touches.
+    pub(super) fn enqueue(&self, accesses: &[Access<'_>], transfer: Transfer) -> Result<()> {
+        match self.recorder() {
+            Some(recorder) => recorder.transfer(accesses, transfer),
+            // SAFETY: the transfer touches no host memory.
+            None => unsafe { self.enqueue_now(accesses, transfer) },
+        }
+    }
+
+    /// # Safety
+    /// Host memory in `transfer` stays valid, and otherwise unused, until the work is complete.
+    pub(super) unsafe fn enqueue_now(&self, accesses: &[Access<'_>], transfer: Transfer) -> Result<()> {
+        // SAFETY: the accesses' histories keep the device memory alive, and the caller the rest.
+        self.ordered(accesses, |timeline| unsafe { timeline.backend().transfer(timeline.handle(), &transfer) })
+    }
+
+    /// Runs `enqueue` after the work that conflicts with `accesses`.
+    pub(super) fn ordered<R>(
+        &self,
+        accesses: &[Access<'_>],
+        enqueue: impl FnOnce(&Arc<Timeline>) -> Result<R>,
+    ) -> Result<R> {
+        let timeline = self.timeline();
+        timeline.submit(accesses.iter().filter_map(|access| access.to_use()), || enqueue(timeline))
+    }
+
+    /// Runs a transfer to its end.
+    ///
+    /// # Safety
+    /// Host memory in `transfer` is valid, and otherwise unused, for the length of the call.
+    pub(super) unsafe fn transfer_and_wait(&self, access: Access<'_>, transfer: Transfer) -> Result<()> {
+        // SAFETY: the work has ended when this returns, also with an error.
+        unsafe { self.enqueue_now(&[access], transfer)? };
+        self.timeline().synchronize().inspect_err(|_| self.timeline().settle())
+    }
+}
+
+impl Access<'_> {
+    /// The copy between these bytes and as many at `host`: to the device if this is a write.
+    pub(super) fn with_host(self, host: *mut u8) -> Transfer {
+        let (device, host, bytes) = (Address::Device(self.span.place()), Address::Host(host), self.span.bytes());
+        let (dst, src) = if self.write { (device, host) } else { (host, device) };
+        Transfer::Copy { dst, src, bytes }
+    }
+}

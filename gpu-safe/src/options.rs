@@ -1,0 +1,132 @@
+//! A context's settings, and their defaults from the environment.
+
+use std::path::PathBuf;
+
+use crate::error::{Result, error};
+use crate::process::setting;
+
+/// Settings for [`Context::with_options`](crate::Context::with_options). What is left unset comes
+/// from its environment variable, and then from the default.
+///
+/// ```
+/// use gpu_safe::{CompileCache, Context, ContextOptions, Device};
+///
+/// let options = ContextOptions::new().memory_cache_bytes(64 << 20).compile_cache(CompileCache::Off);
+/// let context = Context::with_options(&Device::best()?, options)?;
+/// assert_eq!(context.cache_stats().limit_bytes(), 64 << 20);
+/// # Ok::<(), gpu_safe::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct ContextOptions {
+    pub(crate) memory_cache_bytes: Option<usize>,
+    pub(crate) staging_threads: Option<usize>,
+    pub(crate) compile_cache: Option<CompileCache>,
+    pub(crate) compile_cache_bytes: Option<usize>,
+}
+
+/// Where compiled modules are kept between runs.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CompileCache {
+    /// `gpu-safe` in the user's cache folder.
+    #[default]
+    UserFolder,
+    /// This folder. It is used only if no other user can write to it.
+    Folder(PathBuf),
+    /// Nowhere: every module is compiled.
+    Off,
+}
+
+impl ContextOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The most memory that dropped buffers keep for reuse. With zero, each buffer is an allocation
+    /// of its exact size, as memory checkers need.
+    ///
+    /// `GPU_SAFE_MEMORY_CACHE`; by default a quarter of the device's memory, and at most 1 GiB if
+    /// that is the host's.
+    #[must_use]
+    pub fn memory_cache_bytes(mut self, bytes: usize) -> Self {
+        self.memory_cache_bytes = Some(bytes);
+        self
+    }
+
+    /// The most threads, the caller's included, that share a large copy to or from ordinary host
+    /// memory. One starts no thread; zero leaves such copies to the driver.
+    ///
+    /// `GPU_SAFE_STAGING_THREADS`; by default 12. It is never more than that, or than the cores.
+    #[must_use]
+    pub fn staging_threads(mut self, threads: usize) -> Self {
+        self.staging_threads = Some(threads);
+        self
+    }
+
+    /// Where compiled modules are kept. `GPU_SAFE_COMPILE_CACHE` is a folder or `off`.
+    #[must_use]
+    pub fn compile_cache(mut self, place: CompileCache) -> Self {
+        self.compile_cache = Some(place);
+        self
+    }
+
+    /// The size of the compile cache, past which the entries used longest ago are removed.
+    ///
+    /// `GPU_SAFE_COMPILE_CACHE_SIZE`; by default 512 MiB.
+    #[must_use]
+    pub fn compile_cache_bytes(mut self, bytes: usize) -> Self {
+        self.compile_cache_bytes = Some(bytes);
+        self
+    }
+
+    /// Fills what is unset from the environment.
+    pub(crate) fn or_environment(mut self) -> Result<Self> {
+        for (value, name) in [
+            (&mut self.memory_cache_bytes, "GPU_SAFE_MEMORY_CACHE"),
+            (&mut self.staging_threads, "GPU_SAFE_STAGING_THREADS"),
+            (&mut self.compile_cache_bytes, "GPU_SAFE_COMPILE_CACHE_SIZE"),
+        ] {
+            if let (None, Some(text)) = (*value, setting(name)?) {
+                let refusal =
+                    || error!(InvalidInput, "{name} is {text:?}: give `off` or a number, which may end in K, M or G");
+                *value = Some(amount(&text).ok_or_else(refusal)?);
+            }
+        }
+        if self.compile_cache.is_none() {
+            let place = |text: String| {
+                if amount(&text) == Some(0) { CompileCache::Off } else { CompileCache::Folder(text.into()) }
+            };
+            self.compile_cache = setting("GPU_SAFE_COMPILE_CACHE")?.map(place);
+        }
+        Ok(self)
+    }
+}
+
+/// Reads `off`, `4096`, `64M`, `2 GiB` and the like. The units are powers of 1024.
+fn amount(text: &str) -> Option<usize> {
+    let text = text.to_ascii_lowercase();
+    if text == "off" {
+        return Some(0);
+    }
+    let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let shift = match unit.trim_start() {
+        "" | "b" => 0,
+        "k" | "kb" | "kib" => 10,
+        "m" | "mb" | "mib" => 20,
+        "g" | "gb" | "gib" => 30,
+        _ => return None,
+    };
+    digits.parse::<usize>().ok()?.checked_mul(1 << shift)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::amount;
+
+    #[test]
+    fn amounts_are_read_with_their_units_or_refused() {
+        let read = ["OFF", "0", "4096", "64M", "2 GiB", "1.5G", "-1", "G", "99999999999999G"].map(amount);
+        assert_eq!(read, [Some(0), Some(0), Some(4096), Some(64 << 20), Some(2 << 30), None, None, None, None]);
+    }
+}

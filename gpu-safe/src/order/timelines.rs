@@ -1,0 +1,111 @@
+//! All the streams of one context.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, Mutex};
+
+use super::Timeline;
+use crate::backend::{Backend, Priority, StreamHandle};
+use crate::error::{Result, log_failure};
+use crate::threads::lock;
+
+#[derive(Default)]
+pub(crate) struct Timelines {
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    open: BTreeMap<u64, Arc<Timeline>>,
+    /// Dropped streams whose work may still be running.
+    draining: VecDeque<Arc<Timeline>>,
+}
+
+/// Destroys a stream. Some drivers block in that call while it has work, so it waits its turn.
+struct Retired(Arc<dyn Backend>, StreamHandle);
+
+impl Drop for Retired {
+    fn drop(&mut self) {
+        // SAFETY: the timeline is closed, so nothing else uses the handle.
+        log_failure("destroy a stream", unsafe { self.0.destroy_stream(self.1) });
+    }
+}
+
+impl Timelines {
+    pub(crate) fn open(
+        &self,
+        backend: &Arc<dyn Backend>,
+        priority: Priority,
+        profiling: bool,
+    ) -> Result<Arc<Timeline>> {
+        self.forget_drained();
+        let handle = backend.create_stream(priority, profiling)?;
+        let timeline = Arc::new(Timeline::new(backend.clone(), handle));
+        lock(&self.state).open.insert(timeline.id(), timeline.clone());
+        Ok(timeline)
+    }
+
+    /// Called once, when the last handle of the stream is dropped. Does not block.
+    pub(crate) fn close(&self, timeline: &Arc<Timeline>) {
+        timeline.close(Box::new(Retired(timeline.backend().clone(), timeline.handle())));
+        let mut state = lock(&self.state);
+        state.open.remove(&timeline.id());
+        state.draining.push_back(timeline.clone());
+    }
+
+    /// Looks at a few dropped streams in turn, so that a long backlog stays cheap.
+    fn forget_drained(&self) {
+        let some: Vec<_> = {
+            let draining = &mut lock(&self.state).draining;
+            let count = draining.len().min(4);
+            let some = draining.iter().take(count).cloned().collect();
+            draining.rotate_left(count);
+            some
+        };
+        some.iter().for_each(|timeline| timeline.reap());
+        let draining = &mut lock(&self.state).draining;
+        for at in (draining.len().saturating_sub(some.len())..draining.len()).rev() {
+            if !draining[at].keeps_anything() {
+                draining.remove(at);
+            }
+        }
+    }
+
+    fn all(&self) -> Vec<Arc<Timeline>> {
+        let state = lock(&self.state);
+        state.open.values().chain(&state.draining).cloned().collect()
+    }
+
+    /// Lets go of whatever finished work was keeping alive.
+    pub(crate) fn reap(&self) {
+        self.all().iter().for_each(|timeline| timeline.reap());
+    }
+
+    /// Blocks until nothing is kept alive for work that has been submitted so far.
+    pub(crate) fn drain(&self) -> Result<()> {
+        Self::wait_for(self.all().into_iter().filter(|timeline| timeline.keeps_anything()))
+    }
+
+    /// Blocks until all work submitted so far is complete.
+    pub(crate) fn synchronize(&self) -> Result<()> {
+        let result = Self::wait_for(self.all().into_iter());
+        lock(&self.state).draining.retain(|timeline| timeline.keeps_anything());
+        result
+    }
+
+    fn wait_for(timelines: impl Iterator<Item = Arc<Timeline>>) -> Result<()> {
+        let ends: Vec<_> = timelines.map(|timeline| (timeline.end(), timeline)).collect();
+        // Every stream is waited for, whichever fails.
+        let waits: Vec<_> =
+            ends.iter().map(|(end, timeline)| timeline.wait(*end).inspect_err(|_| timeline.settle())).collect();
+        waits.into_iter().collect()
+    }
+
+    /// Drops `keepsake` after all work that has been submitted so far.
+    pub(crate) fn keep_for_all<T: Send + Sync + 'static>(&self, keepsake: T) {
+        let keepsake = Arc::new(keepsake);
+        for timeline in self.all() {
+            timeline.keep(timeline.end(), Box::new(keepsake.clone()));
+            timeline.reap();
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Telling futures and callbacks when work completes.
+//!
+//! A thread sleeps in the driver on the stream's next marker. Unlike a host function in the
+//! stream, that holds up no later work, and it returns with an error when the device faults.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::{Epoch, Timeline};
+use crate::error::Result;
+use crate::threads::{WAITERS, contain, lock};
+
+type Watcher = Box<dyn FnOnce(Result<()>) + Send>;
+
+#[derive(Default)]
+pub(super) struct Watchers {
+    /// By epoch, then in order of arrival.
+    waiting: BTreeMap<(Epoch, u64), Watcher>,
+    arrivals: u64,
+    served: bool,
+}
+
+impl Timeline {
+    /// Calls `watcher` on another thread when `epoch` completes or fails. It must not block.
+    pub(crate) fn watch(
+        self: &Arc<Self>,
+        epoch: Epoch,
+        watcher: impl FnOnce(Result<()>) + Send + 'static,
+    ) -> Result<()> {
+        self.health().check()?;
+        self.cover(epoch, true)?;
+        let mut watchers = lock(&self.watchers);
+        if !watchers.served {
+            let timeline = self.clone();
+            WAITERS.run(move || timeline.serve_watchers())?;
+            watchers.served = true;
+        }
+        watchers.arrivals += 1;
+        let key = (epoch, watchers.arrivals);
+        watchers.waiting.insert(key, Box::new(watcher));
+        Ok(())
+    }
+
+    fn serve_watchers(self: Arc<Self>) {
+        let mut outcome = Ok(());
+        loop {
+            let (due, finished) = self.take_due(&outcome);
+            let tell = || due.into_iter().for_each(|(watcher, result)| contain(|| watcher(result)));
+            if finished {
+                // First, so that whoever is woken may be the one to release the driver's context,
+                // and this thread is not inside the driver when the process exits.
+                drop(self);
+                return tell();
+            }
+            tell();
+            // Markers are slept on in order: a watcher of an earlier one may arrive at any time.
+            outcome = self.health().check().and_then(|()| {
+                let Some(marker) = self.first_waking_marker() else { return Ok(()) };
+                // SAFETY: `marker` keeps its event alive, and it is not of kind `Order`.
+                unsafe { self.backend().sleep(marker.event)? };
+                self.advance(marker.epoch);
+                Ok(())
+            });
+        }
+    }
+
+    /// The watchers to tell now, and whether they were the last.
+    fn take_due(&self, outcome: &Result<()>) -> (Vec<(Watcher, Result<()>)>, bool) {
+        let mut watchers = lock(&self.watchers);
+        let mut due = Vec::new();
+        while let Some(first) = watchers.waiting.first_entry() {
+            match outcome {
+                _ if self.has_passed(first.key().0) => due.push((first.remove(), Ok(()))),
+                Err(error) => due.push((first.remove(), Err(error.clone()))),
+                Ok(()) => break,
+            }
+        }
+        watchers.served = !watchers.waiting.is_empty();
+        (due, !watchers.served)
+    }
+}

@@ -1,0 +1,46 @@
+//! What the library knows about its process: whether it is a fork, and its settings.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crate::error::{Result, ensure, error};
+
+static FORKED: AtomicBool = AtomicBool::new(false);
+
+/// Starts noticing forks. Called before a driver is first used.
+pub(crate) fn watch_for_forks() {
+    #[cfg(unix)]
+    {
+        extern "C" fn in_child() {
+            FORKED.store(true, Ordering::Relaxed);
+        }
+        static REGISTER: std::sync::Once = std::sync::Once::new();
+        // SAFETY: the handler only stores to an atomic, which is allowed right after a fork.
+        REGISTER.call_once(|| unsafe {
+            libc::pthread_atfork(None, None, Some(in_child));
+        });
+    }
+}
+
+/// In a fork, the driver's threads are gone and any lock may be held for good: touch nothing.
+#[inline]
+pub(crate) fn is_fork() -> bool {
+    FORKED.load(Ordering::Relaxed)
+}
+
+#[inline]
+pub(crate) fn ensure_not_fork() -> Result<()> {
+    ensure!(
+        !is_fork(),
+        Forked,
+        "this process is a fork of one that had used a GPU driver, and drivers don't survive a \
+         fork: fork before the first GPU call, or start a new program"
+    );
+    Ok(())
+}
+
+/// An environment variable's trimmed value. An empty one counts as unset.
+pub(crate) fn setting(name: &str) -> Result<Option<String>> {
+    let Some(value) = std::env::var_os(name) else { return Ok(None) };
+    let value = value.to_str().ok_or_else(|| error!(InvalidInput, "{name} is not valid Unicode"))?;
+    Ok(Some(value.trim().to_owned()).filter(|value| !value.is_empty()))
+}

@@ -1,0 +1,152 @@
+//! The shortest way from source to result.
+
+use bytemuck::Pod;
+
+use crate::context::Context;
+use crate::device::Device;
+use crate::error::Result;
+use crate::kernel::{Accepts, Args, Function, Grid, Kernel, Module, Signature, Source};
+use crate::memory::{Buffer, Readable, Writable};
+use crate::stream::{Stream, StreamOptions};
+
+/// A device, a context, a module and a stream in one, whose calls block until their work is done.
+///
+/// It adds nothing to those parts, and each is there for whatever it doesn't cover. A clone shares
+/// all four.
+///
+/// ```
+/// use gpu_safe::{Device, Session, Source};
+///
+/// let text = "KERNEL void square(GLOBAL int* x, int n) { int i = global_id(0); if (i < n) x[i] *= x[i]; }";
+/// let session = Session::new(&Device::best()?, Source::portable(text))?;
+/// let mut x = session.upload(&[1, 2, 3])?;
+/// // SAFETY: the kernel touches only the first `n` elements, and `x` has three.
+/// unsafe { session.run("square", 3, (&mut x, 3))? };
+/// assert_eq!(session.download(&x)?, [1, 4, 9]);
+/// # Ok::<(), gpu_safe::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Session {
+    stream: Stream,
+    module: Module,
+}
+
+impl Session {
+    /// Opens a device and compiles `source` for it.
+    pub fn new(device: &Device, source: Source) -> Result<Self> {
+        Self::with_options(device, source, StreamOptions::new())
+    }
+
+    /// As [`new`](Self::new), with options for the stream.
+    pub fn with_options(device: &Device, source: Source, options: StreamOptions) -> Result<Self> {
+        let context = Context::new(device)?;
+        Ok(Self { module: context.compile(source)?, stream: context.stream_with(options)? })
+    }
+
+    /// A session for each of `devices`, in their order. The first failure is the result.
+    ///
+    /// ```
+    /// use gpu_safe::{Device, Language, Session, Source, StreamOptions};
+    ///
+    /// let devices = Device::all().into_iter().filter(|device| device.accepts(Language::Portable));
+    /// for session in Session::for_devices(devices, Source::portable("KERNEL void k() {}"), StreamOptions::new())? {
+    ///     println!("ready on {}", session.device());
+    /// }
+    /// # Ok::<(), gpu_safe::Error>(())
+    /// ```
+    pub fn for_devices(
+        devices: impl IntoIterator<Item = Device>,
+        source: Source,
+        options: StreamOptions,
+    ) -> Result<Vec<Self>> {
+        let open = |device: Device| {
+            Self::with_options(&device, source.clone(), options).map_err(|error| error.during(&device))
+        };
+        devices.into_iter().map(open).collect()
+    }
+
+    /// A session with the same context and module, and a new stream with the same options.
+    pub fn with_new_stream(&self) -> Result<Self> {
+        Ok(Self { stream: self.context().stream_with(self.stream.options())?, module: self.module.clone() })
+    }
+
+    /// Its device.
+    pub fn device(&self) -> &Device {
+        self.context().device()
+    }
+
+    /// Its context.
+    pub fn context(&self) -> &Context {
+        self.stream.context()
+    }
+
+    /// Its module.
+    pub fn module(&self) -> &Module {
+        &self.module
+    }
+
+    /// Its stream.
+    #[doc(alias = "queue")]
+    pub fn stream(&self) -> &Stream {
+        &self.stream
+    }
+
+    /// See [`Module::function`].
+    pub fn function(&self, name: &str) -> Result<Function> {
+        self.module.function(name)
+    }
+
+    /// See [`Module::kernel`].
+    ///
+    /// # Safety
+    ///
+    /// As for [`Module::kernel`].
+    pub unsafe fn kernel<S: Signature>(&self, name: &str) -> Result<Kernel<S>> {
+        // SAFETY: the caller makes the same promise.
+        unsafe { self.module.kernel(name) }
+    }
+
+    /// See [`Stream::upload`].
+    pub fn upload<T: Pod>(&self, host: &[T]) -> Result<Buffer<T>> {
+        self.finish(self.stream.upload(host))
+    }
+
+    /// See [`Stream::zeros`].
+    pub fn zeros<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+        self.finish(self.stream.zeros(len))
+    }
+
+    /// See [`Stream::write`].
+    pub fn write<'a, T: Pod>(&self, dst: impl Writable<'a, T>, host: &[T]) -> Result<()> {
+        self.finish(self.stream.write(dst, host))
+    }
+
+    /// See [`Stream::read`].
+    pub fn read<'a, T: Pod>(&self, host: &mut [T], src: impl Readable<'a, T>) -> Result<()> {
+        self.stream.read(host, src)
+    }
+
+    /// See [`Stream::download`].
+    pub fn download<'a, T: Pod>(&self, src: impl Readable<'a, T>) -> Result<Vec<T>> {
+        self.stream.download(src)
+    }
+
+    /// Runs a kernel to its end. See [`Kernel::launch`].
+    pub fn launch<S: Accepts<A>, A>(&self, kernel: &Kernel<S>, grid: impl Into<Grid>, args: A) -> Result<()> {
+        self.finish(kernel.launch(&self.stream, grid, args))
+    }
+
+    /// Runs the module's kernel `name` to its end.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Function::launch`].
+    pub unsafe fn run(&self, name: &str, grid: impl Into<Grid>, args: impl Args) -> Result<()> {
+        // SAFETY: the caller makes the same promise.
+        self.finish(unsafe { self.function(name)?.launch(&self.stream, grid, args) })
+    }
+
+    fn finish<R>(&self, started: Result<R>) -> Result<R> {
+        started.and_then(|result| self.stream.synchronize().map(|()| result))
+    }
+}

@@ -1,0 +1,162 @@
+//! Streams.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::backend::Priority;
+use crate::context::Context;
+use crate::error::{Result, ensure};
+use crate::memory::Recorder;
+use crate::order::Timeline;
+use crate::process;
+
+/// A sequence of work for a device. Each piece starts after the one before it.
+///
+/// Different streams run side by side, except where they touch the same bytes and one of them
+/// writes: there the later call waits for the earlier, on the device, with nothing for you to do.
+///
+/// ```
+/// # let context = gpu_safe::Context::global()?;
+/// let (first, second) = (context.stream()?, context.stream()?);
+/// let mut data = first.zeros::<u32>(1000)?;
+/// first.fill(&mut data, 7)?;
+/// assert_eq!(second.get(&data, 999)?, 7);
+/// # Ok::<(), gpu_safe::Error>(())
+/// ```
+#[doc(alias = "CUstream", alias = "cl_command_queue")]
+#[derive(Clone)]
+pub struct Stream(Arc<Inner>);
+
+/// OpenCL's name for a [`Stream`].
+pub type Queue = Stream;
+
+struct Inner {
+    timeline: Arc<Timeline>,
+    options: StreamOptions,
+    /// For the stream that a graph's closure is given: where its work goes, and the real stream.
+    recording: Option<(Arc<dyn Recorder>, Stream)>,
+    context: Context,
+}
+
+/// Settings for [`Context::stream_with`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct StreamOptions {
+    priority: Priority,
+    profiling: bool,
+}
+
+impl StreamOptions {
+    /// Normal priority and no profiling.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A hint to the device's scheduler. See [`Feature::StreamPriority`](crate::Feature::StreamPriority).
+    #[must_use]
+    pub fn priority(self, priority: Priority) -> Self {
+        Self { priority, ..self }
+    }
+
+    /// Whether the stream's events note the time, for [`Event::elapsed_since`](crate::Event::elapsed_since).
+    #[must_use]
+    pub fn profiling(self, profiling: bool) -> Self {
+        Self { profiling, ..self }
+    }
+}
+
+impl Context {
+    /// A new stream. On CUDA it does not synchronise with the default stream.
+    #[doc(alias = "cuStreamCreate", alias = "clCreateCommandQueue")]
+    pub fn stream(&self) -> Result<Stream> {
+        self.stream_with(StreamOptions::new())
+    }
+
+    /// A new stream with a priority or with profiling.
+    pub fn stream_with(&self, options: StreamOptions) -> Result<Stream> {
+        let parts = self.parts();
+        parts.health.check()?;
+        let timeline = parts.timelines.open(&parts.backend, options.priority, options.profiling)?;
+        Ok(Stream(Arc::new(Inner { timeline, options, recording: None, context: self.clone() })))
+    }
+}
+
+impl Stream {
+    /// The context that it belongs to.
+    #[inline]
+    pub fn context(&self) -> &Context {
+        &self.0.context
+    }
+
+    /// The options that it was made with.
+    pub fn options(&self) -> StreamOptions {
+        self.0.options
+    }
+
+    /// Blocks until all its work is complete.
+    #[doc(alias = "cuStreamSynchronize", alias = "clFinish")]
+    pub fn synchronize(&self) -> Result<()> {
+        self.live("synchronising")?.synchronize()
+    }
+
+    pub(crate) fn is_profiling(&self) -> bool {
+        self.0.options.profiling
+    }
+
+    /// For work that a graph can hold: look at [`recorder`](Self::recorder) first.
+    #[inline]
+    pub(crate) fn timeline(&self) -> &Arc<Timeline> {
+        &self.0.timeline
+    }
+
+    /// For work, which `what` names, that a graph can't hold.
+    #[inline]
+    pub(crate) fn live(&self, what: &str) -> Result<&Arc<Timeline>> {
+        self.0.timeline.health().check()?;
+        ensure!(
+            self.0.recording.is_none(),
+            Unsupported,
+            "{what} can't be recorded in a graph: do it before or after a replay"
+        );
+        Ok(&self.0.timeline)
+    }
+
+    #[inline]
+    pub(crate) fn recorder(&self) -> Option<&dyn Recorder> {
+        self.0.recording.as_ref().map(|(recorder, _)| &**recorder)
+    }
+
+    /// The stream whose work runs at once: this one, unless it is recording.
+    pub(crate) fn real(&self) -> &Self {
+        self.0.recording.as_ref().map_or(self, |(_, real)| real)
+    }
+
+    /// A stream whose work goes to `recorder`.
+    pub(crate) fn recording_into(&self, recorder: Arc<dyn Recorder>) -> Self {
+        let Inner { timeline, options, context, .. } = &*self.0;
+        let recording = Some((recorder, self.real().clone()));
+        Self(Arc::new(Inner { timeline: timeline.clone(), options: *options, recording, context: context.clone() }))
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        if self.recording.is_none() && !process::is_fork() {
+            self.context.parts().timelines.close(&self.timeline);
+        }
+    }
+}
+
+impl PartialEq for Stream {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Stream {}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let recording = if self.0.recording.is_some() { ", recording" } else { "" };
+        write!(f, "Stream({} on {}{recording})", self.0.timeline.id(), self.context().device())
+    }
+}

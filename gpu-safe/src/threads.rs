@@ -1,0 +1,91 @@
+//! The library's own threads. Each starts on first need and ends when it has been idle a while.
+
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use crate::error::{Result, error};
+
+/// Sleeps in the driver until an awaited event completes; one thread for each awaited stream.
+pub(crate) static WAITERS: Pool = Pool::new("gpu-safe-wait", usize::MAX);
+/// Runs users' closures, in the order in which they became due.
+pub(crate) static CALLBACKS: Pool = Pool::new("gpu-safe-callback", 1);
+
+const IDLE_LIFETIME: Duration = Duration::from_secs(30);
+
+/// Locks a mutex whose data is valid at every point where a panic could unwind.
+#[inline]
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Runs code that isn't ours, so that its panic ends nothing else.
+pub(crate) fn contain(work: impl FnOnce()) {
+    if let Err(payload) = catch_unwind(AssertUnwindSafe(work)) {
+        // The payload's own destructor may panic too.
+        let again = catch_unwind(AssertUnwindSafe(|| drop(payload)));
+        std::mem::forget(again);
+    }
+}
+
+pub(crate) struct Pool {
+    name: &'static str,
+    most_threads: usize,
+    state: Mutex<State>,
+    work: Condvar,
+}
+
+struct State {
+    jobs: VecDeque<Box<dyn FnOnce() + Send>>,
+    threads: usize,
+    idle: usize,
+}
+
+impl Pool {
+    pub(crate) const fn new(name: &'static str, most_threads: usize) -> Self {
+        let state = State { jobs: VecDeque::new(), threads: 0, idle: 0 };
+        Self { name, most_threads, state: Mutex::new(state), work: Condvar::new() }
+    }
+
+    pub(crate) fn run(&'static self, job: impl FnOnce() + Send + 'static) -> Result<()> {
+        self.run_within(self.most_threads, job)
+    }
+
+    /// Queues a job, and starts a thread for it if none is idle and fewer than `threads` exist.
+    pub(crate) fn run_within(&'static self, threads: usize, job: impl FnOnce() + Send + 'static) -> Result<()> {
+        let mut state = lock(&self.state);
+        if state.jobs.len() >= state.idle && state.threads < threads.min(self.most_threads) {
+            std::thread::Builder::new()
+                .name(self.name.to_owned())
+                .spawn(|| self.serve())
+                .map_err(|cause| error!(OutOfMemory, "could not start a thread: {cause}"))?;
+            state.threads += 1;
+        }
+        state.jobs.push_back(Box::new(job));
+        drop(state);
+        self.work.notify_one();
+        Ok(())
+    }
+
+    fn serve(&self) {
+        let mut state = lock(&self.state);
+        loop {
+            if let Some(job) = state.jobs.pop_front() {
+                drop(state);
+                contain(job);
+                state = lock(&self.state);
+                continue;
+            }
+            state.idle += 1;
+            let woken = self.work.wait_timeout(state, IDLE_LIFETIME);
+            let (woken, waited) = woken.unwrap_or_else(PoisonError::into_inner);
+            state = woken;
+            state.idle -= 1;
+            if waited.timed_out() && state.jobs.is_empty() {
+                state.threads -= 1;
+                return;
+            }
+        }
+    }
+}
