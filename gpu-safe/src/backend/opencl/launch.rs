@@ -8,7 +8,7 @@ use gpu_sys::opencl::*;
 
 use super::memory::Owned;
 use super::{ClContext, query, signature};
-use crate::backend::{Argument, Entry, EntryInfo, Geometry, StreamHandle};
+use crate::backend::{Argument, Entry, EntryInfo, Geometry, MemHandle, StreamHandle};
 use crate::error::{Result, log_failure};
 use crate::threads::lock;
 
@@ -51,8 +51,9 @@ impl Drop for ClKernel {
 }
 
 pub(super) struct ClEntry {
-    /// A kernel holds its arguments, so setting them and enqueueing must be one step.
-    kernel: Mutex<ClKernel>,
+    /// A kernel holds its arguments, so setting them and enqueueing must be one step. The list is
+    /// room for the sub-buffers of that step.
+    kernel: Mutex<(ClKernel, Vec<MemHandle>)>,
     info: EntryInfo,
 }
 
@@ -70,7 +71,7 @@ impl ClEntry {
             registers: None,
             parameters: Some(signature::declared(&kernel)?.into_iter().map(|(parameter, _)| parameter).collect()),
         };
-        Ok(Self { kernel: Mutex::new(kernel), info })
+        Ok(Self { kernel: Mutex::new((kernel, Vec::new())), info })
     }
 }
 
@@ -80,14 +81,12 @@ impl Entry for ClEntry {
     }
 
     unsafe fn launch(&self, stream: StreamHandle, geometry: &Geometry, arguments: &[Argument<'_>]) -> Result<()> {
-        let kernel = lock(&self.kernel);
-        // Sub-buffers. The enqueued launch holds references of its own to them.
-        let mut parts = Vec::new();
+        let (kernel, parts) = &mut *lock(&self.kernel);
         let threads = [0, 1, 2].map(|axis| geometry.blocks[axis] * geometry.block[axis]);
         let offset = if geometry.offset == [0; 3] { ptr::null() } else { geometry.offset.as_ptr() };
         // SAFETY: the caller vouches for the kernel and its arguments, and the core checked each
         // part's range and alignment. The driver has copied each value when its call returns.
-        kernel.context.call(|cl| unsafe {
+        let launched = kernel.context.call(|cl| unsafe {
             for (index, argument) in (0..).zip(arguments) {
                 let memory: cl_mem;
                 let (size, value): (usize, *const c_void) = match argument {
@@ -106,7 +105,7 @@ impl Entry for ClEntry {
                             CL_BUFFER_CREATE_TYPE_REGION,
                             ptr::from_ref(&region).cast(),
                         )?;
-                        parts.push(Owned(&kernel.context, memory));
+                        parts.push(MemHandle(memory as u64));
                         (size_of::<cl_mem>(), ptr::from_ref(&memory).cast())
                     }
                 };
@@ -124,6 +123,9 @@ impl Entry for ClEntry {
                 ptr::null(),
                 ptr::null_mut(),
             )
-        })
+        });
+        // An enqueued launch holds references of its own to them.
+        parts.drain(..).for_each(|part| drop(Owned(&kernel.context, part.0 as cl_mem)));
+        launched
     }
 }

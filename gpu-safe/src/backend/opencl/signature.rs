@@ -122,8 +122,9 @@ pub(super) fn list(
         name.and_then(|name| types.get(&name)).map_or(parameter, |ty| Parameter { ty: *ty, ..parameter })
     };
     let describe = |(name, parameters): (String, Vec<_>)| KernelInfo {
-        symbol: name.clone(),
-        name,
+        // PoCL renames a kernel that is called like a built-in function, such as `step`.
+        name: name.strip_prefix("_cl_").unwrap_or(&name).to_owned(),
+        symbol: name,
         parameters: Some(parameters.into_iter().map(complete).collect()),
     };
     Ok(kernels.into_iter().map(describe).collect())

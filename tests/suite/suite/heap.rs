@@ -1,0 +1,64 @@
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use gpu_safe::ContextOptions;
+use gpu_test::{Outcome, Rig, cases};
+
+use crate::kernels::Kernels;
+
+cases! {
+    launches_make_no_heap_allocation,
+    a_warm_allocation_makes_no_heap_allocation,
+}
+
+thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
+
+struct Counting;
+
+// SAFETY: every call goes to the system's allocator as it came.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's layout.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
+        // SAFETY: the system's allocator gave this block.
+        unsafe { System.dealloc(start, layout) }
+    }
+}
+
+#[global_allocator]
+static HEAP: Counting = Counting;
+
+/// The allocations of 1,000 rounds, after one to warm up.
+fn allocations(mut round: impl FnMut(usize) -> Outcome) -> Outcome<usize> {
+    round(0)?;
+    let before = ALLOCATIONS.get();
+    drop(std::hint::black_box(Box::new(0)));
+    (1..=1000).try_for_each(round)?;
+    Ok(ALLOCATIONS.get() - before - 1)
+}
+
+fn launches_make_no_heap_allocation(Rig { context, stream, .. }: &Rig) -> Outcome {
+    let kernels = Kernels::new(context)?;
+    let (a, b, mut out) = (stream.upload(&[1u32; 256])?, stream.upload(&[2u32; 256])?, stream.zeros::<u32>(256)?);
+    let made = allocations(|round| {
+        // SAFETY: all three have 256 elements.
+        unsafe { kernels.sum3.launch(stream, 256, (&mut out, &a, &b, 256u32))? };
+        kernels.add.launch(stream, 128, (out.slice_mut(128..)?, a.slice(..128)?))?;
+        Ok(if round % 100 == 0 {
+            stream.synchronize()?
+        })
+    })?;
+    assert_eq!((made, stream.download(out.slice(127..129)?)?), (0, vec![3, 4]));
+    Ok(())
+}
+
+fn a_warm_allocation_makes_no_heap_allocation(rig: &Rig) -> Outcome {
+    let Rig { context, stream, .. } = rig.with(ContextOptions::new().memory_cache_bytes(1 << 20))?;
+    let affine = Kernels::new(&context)?.affine;
+    assert_eq!(allocations(|_| Ok(affine.launch(&stream, 64, (&mut stream.zeros::<u32>(64)?, 1, 1))?))?, 0);
+    Ok(())
+}

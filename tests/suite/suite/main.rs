@@ -1,0 +1,54 @@
+//! Every case here runs on every device that is found.
+
+mod buffers;
+mod cache;
+mod compile_cache;
+mod cuda_launches;
+mod devices;
+mod events;
+mod fills;
+mod graphs;
+mod heap;
+mod kernels;
+mod large;
+mod launches;
+mod maps;
+mod model;
+mod modules;
+mod ordering;
+mod owned;
+mod process;
+mod rects;
+mod scopes;
+mod sessions;
+mod signatures;
+mod sources;
+mod transfers;
+
+fn main() -> std::process::ExitCode {
+    gpu_test::main(&[
+        devices::CASES,
+        events::CASES,
+        buffers::CASES,
+        fills::CASES,
+        transfers::CASES,
+        rects::CASES,
+        maps::CASES,
+        cache::CASES,
+        ordering::CASES,
+        owned::CASES,
+        scopes::CASES,
+        launches::CASES,
+        heap::CASES,
+        signatures::CASES,
+        cuda_launches::CASES,
+        modules::CASES,
+        sources::CASES,
+        compile_cache::CASES,
+        sessions::CASES,
+        graphs::CASES,
+        model::CASES,
+        large::CASES,
+        process::CASES,
+    ])
+}

@@ -1,0 +1,111 @@
+use gpu_safe::{Api, Grid, In, Module, Out, Shared, Signature, Source, Unchecked};
+use gpu_test::{Outcome, Rig, assert_fails, cases};
+
+use crate::kernels::native;
+use crate::launches::Point;
+
+cases! {
+    a_wrong_declaration_says_what_the_kernel_takes,
+    typedefs_structs_and_vectors_are_seen_through,
+    a_launch_checks_its_arguments,
+    unchecked_waives_the_type_but_not_the_size,
+    ptx_and_binaries_are_checked_as_far_as_they_tell,
+}
+
+pub(crate) fn declare<S: Signature>(module: &Module, name: &str) -> gpu_safe::Result<()> {
+    // SAFETY: the kernel is never launched.
+    unsafe { module.kernel::<S>(name) }.map(drop)
+}
+
+pub(crate) const AXPY: &str = "KERNEL void axpy(float a, IN(float, x), OUT(float, y)) {
+    u64 i = global_id(0);
+    if (i < x_len && i < y_len) y[i] += a * x[i];
+}";
+
+fn a_wrong_declaration_says_what_the_kernel_takes(Rig { context, .. }: &Rig) -> Outcome {
+    let module =
+        context.compile(Source::portable(format!("{AXPY} KERNEL void short_len(GLOBAL const int* x, u32 n) {{}}")))?;
+    declare::<(f32, In<f32>, Out<f32>)>(&module, "axpy")?;
+    let example = "kernel `axpy` takes `const float*` as argument 2, but it is declared as In<f64>";
+    assert_fails!(declare::<(f32, In<f64>, Out<f32>)>(&module, "axpy"), Signature, example);
+    assert_fails!(declare::<(f32, In<i32>, Out<f32>)>(&module, "axpy"), Signature, "In<i32>");
+    assert_fails!(declare::<(f32, In<[f32; 2]>, Out<f32>)>(&module, "axpy"), Signature);
+    assert_fails!(declare::<(u32, In<f32>, Out<f32>)>(&module, "axpy"), Signature, "`float` as argument 1");
+    assert_fails!(declare::<(f32, In<f32>, In<f32>)>(&module, "axpy"), Signature, "`float*` as argument 4");
+    assert_fails!(declare::<(f32, Out<f32>, Out<f32>)>(&module, "axpy"), Signature, "argument 2");
+    assert_fails!(declare::<(f32, u64, u64, Out<f32>)>(&module, "axpy"), Signature, "argument 2");
+    assert_fails!(declare::<(f32, In<f32>, Shared<f32>)>(&module, "axpy"), Signature, "Shared<f32>");
+    assert_fails!(declare::<(f32, In<f32>)>(&module, "axpy"), Signature, "takes 5", "makes 3");
+    assert_fails!(declare::<(In<i32>,)>(&module, "short_len"), Signature, "`unsigned int`", "length of In<i32>");
+    Ok(())
+}
+
+fn typedefs_structs_and_vectors_are_seen_through(rig: &Rig) -> Outcome {
+    let text = "typedef float real; typedef LONG extent; typedef G const real* reals; struct opaque;
+        struct point { float weight; unsigned id; LONG tag; }; typedef struct { char bytes[300]; } big; enum mode { A, B };
+        K void aliases(real a, reals x, extent n) {}
+        K void structs(struct point p, G struct point* q, extent n, big b) {}
+        K void vectors(G const float4* v, extent n, int2 w) {}
+        K void rest(G struct opaque* o, extent n, G const void* v, extent m, enum mode e, char c) {}";
+    let cuda = format!("#define K extern \"C\" __global__\n#define G\n#define LONG unsigned long long\n{text}");
+    let opencl = format!("#define K __kernel\n#define G __global\n#define LONG unsigned long\n{text}");
+    let module = rig.context.compile(native(rig, &cuda, &opencl))?;
+    type Big = [[u8; 30]; 10];
+    declare::<(f32, In<f32>)>(&module, "aliases")?;
+    declare::<(Point, Out<Point>, Big)>(&module, "structs")?;
+    declare::<(In<[f32; 4]>, [i32; 2])>(&module, "vectors")?;
+    declare::<(Out<u16>, In<f64>, u32, i8)>(&module, "rest")?;
+    assert_fails!(declare::<(i32, In<f32>)>(&module, "aliases"), Signature, "`float`");
+    assert_fails!(declare::<(f32, In<u32>)>(&module, "aliases"), Signature, "`const float*`");
+    assert_fails!(declare::<([u32; 3], Out<Point>, Big)>(&module, "structs"), Signature, "16-byte");
+    assert_fails!(declare::<(Point, Out<u64>, Big)>(&module, "structs"), Signature, "argument 2");
+    assert_fails!(declare::<(Point, Out<Point>, [u8; 256])>(&module, "structs"), Signature, "300-byte");
+    assert_fails!(declare::<(In<f32>, [i32; 2])>(&module, "vectors"), Signature, "float4");
+    Ok(())
+}
+
+fn a_launch_checks_its_arguments(Rig { context, stream, .. }: &Rig) -> Outcome {
+    let axpy = context.compile(Source::portable(AXPY))?.function("axpy")?;
+    let (x, mut y, ints) = (stream.upload(&[1f32])?, stream.upload(&[1f32])?, stream.upload(&[1])?);
+    // SAFETY: the kernel tests its index, and each length is that of its buffer.
+    unsafe {
+        assert_fails!(axpy.launch(stream, 1, (2f32, &x, 1u64, &mut y)), Signature, "takes 5", "given 4");
+        assert_fails!(axpy.launch(stream, 1, (2.0, &x, 1u64, &mut y, 1u64)), Signature, "`float`", "f64");
+        assert_fails!(axpy.launch(stream, 1, (2f32, &ints, 1u64, &mut y, 1u64)), Signature, "&Buffer<i32>");
+        assert_fails!(axpy.launch(stream, 1, (2f32, &x, 1u32, &mut y, 1u64)), Signature, "argument 3");
+        assert_fails!(axpy.launch(stream, 1, (2f32, &x, &x, &mut y, 1u64)), Signature, "argument 3");
+        assert_fails!(axpy.launch(stream, 1, (2f32, &x, 1u64, &y, 1u64)), Signature, "borrow it mutably");
+        axpy.launch(stream, 1, (2f32, &mut x.try_clone(stream)?, 1usize, &mut y, 1u64))?;
+    }
+    assert_eq!(stream.download(&y)?, [3.0]);
+    Ok(())
+}
+
+fn unchecked_waives_the_type_but_not_the_size(Rig { context, stream, .. }: &Rig) -> Outcome {
+    let text = "KERNEL void pun(GLOBAL u32* out, GLOBAL u32* no_const, u32 plus) { *out = *no_const + plus; }";
+    let (pun, one) = (context.compile(Source::portable(text))?.function("pun")?, Grid::blocks([1], [1]));
+    let (mut out, input) = (stream.zeros::<u32>(1)?, stream.upload(&[1f32])?);
+    // SAFETY: one thread reads one element and writes another.
+    unsafe {
+        assert_fails!(pun.launch(stream, one, (&mut out, Unchecked(&input), Unchecked(1u64))), Signature);
+        pun.launch(stream, one, (&mut out, Unchecked(&input), Unchecked(1i32)))?;
+    }
+    assert_eq!(stream.get(&out, 0)?, 1f32.to_bits() + 1);
+    Ok(())
+}
+
+fn ptx_and_binaries_are_checked_as_far_as_they_tell(Rig { device, context, .. }: &Rig) -> Outcome {
+    // SAFETY: the driver has just made this binary.
+    let binary = context.compile(unsafe { Source::binary(context.compile(Source::portable(AXPY))?.binary()?) })?;
+    declare::<(f32, In<f32>, Out<f32>)>(&binary, "axpy")?;
+    assert_fails!(declare::<(f64, In<f32>, Out<f32>)>(&binary, "axpy"), Signature, "argument 1");
+    assert_fails!(declare::<(f32, In<f32>)>(&binary, "axpy"), Signature, "takes 5");
+    if device.api() == Api::Cuda {
+        let ptx = context.compile(Source::ptx(crate::modules::PTX))?;
+        declare::<(u64, u32)>(&ptx, "store")?;
+        assert_fails!(declare::<(Out<u32>,)>(&ptx, "store"), Signature, "4 bytes as argument 2");
+    } else {
+        assert_fails!(declare::<(f32, In<u32>, Out<f32>)>(&binary, "axpy"), Signature, "const float*");
+    }
+    Ok(())
+}
