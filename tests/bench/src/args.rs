@@ -1,0 +1,62 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use crate::Result;
+use crate::groups::Group;
+
+pub(crate) const USAGE: &str = "\
+usage: gpu-bench [GROUP...] [--device SELECTOR] [--quick] [--csv FILE] [--sizes 4,64K,256M]
+
+  GROUP      launch, allocate, copy, pipeline, graph, compile or wake; by default all
+  --device   as for GPU_SAFE_DEVICE, and may be repeated; by default every GPU, or else the CPU
+  --quick    few rounds and small sizes: it checks results, and its figures are rough
+  --csv      also write every figure to FILE
+  --sizes    the sizes in bytes for `copy` and `allocate`; K, M and G are powers of 1024
+
+The exit status is 1 after an error or a wrong result. A missed target doesn't change it.";
+
+#[derive(Default)]
+pub(crate) struct Args {
+    pub(crate) groups: Vec<Group>,
+    pub(crate) devices: Vec<String>,
+    pub(crate) quick: bool,
+    pub(crate) csv: Option<PathBuf>,
+    /// In bytes. Each is a whole number of `u32`s, and not zero.
+    pub(crate) sizes: Option<Vec<usize>>,
+}
+
+impl Args {
+    pub(crate) fn parse(words: Vec<String>) -> Result<Self> {
+        let (mut args, mut words) = (Self::default(), words.into_iter());
+        while let Some(word) = words.next() {
+            let mut value = || words.next().ok_or_else(|| format!("{word} needs a value"));
+            match word.as_str() {
+                "--device" => args.devices.push(value()?),
+                "--quick" => args.quick = true,
+                "--csv" => args.csv = Some(value()?.into()),
+                "--sizes" => args.sizes = Some(value()?.split(',').map(size).collect::<Result<_>>()?),
+                _ => {
+                    let group = Group::ALL.into_iter().find(|group| group.name() == word);
+                    args.groups.push(group.ok_or_else(|| format!("{word:?} is no group or option\n{USAGE}"))?);
+                }
+            }
+        }
+        if args.groups.is_empty() {
+            args.groups = Group::ALL.into();
+        }
+        Ok(args)
+    }
+}
+
+fn size(text: &str) -> Result<usize> {
+    let upper = text.trim().to_ascii_uppercase();
+    let unit = [('K', 10), ('M', 20), ('G', 30)]
+        .into_iter()
+        .find_map(|(unit, shift)| Some((upper.strip_suffix(unit)?, shift)));
+    let (digits, shift) = unit.unwrap_or((&upper, 0));
+    let bytes = digits.parse::<usize>().ok().and_then(|count| count.checked_mul(1 << shift));
+    bytes
+        .filter(|bytes| *bytes != 0 && bytes.is_multiple_of(4))
+        .ok_or_else(|| format!("{text:?} is not a size: give a multiple of 4 bytes, such as 4, 64K or 256M").into())
+}

@@ -1,0 +1,88 @@
+//! The groups of benchmarks, and what they share.
+
+mod allocate;
+pub(crate) mod compile;
+mod copy;
+mod graph;
+mod launch;
+mod pipeline;
+mod wake;
+
+use gpu_safe::{CompileCache, Context, ContextOptions, Device, Module, Source};
+
+use crate::args::Args;
+use crate::client::Driver;
+use crate::race::Plan;
+use crate::report::Table;
+use crate::{Result, kernels};
+
+#[derive(Clone, Copy)]
+pub(crate) enum Group {
+    Launch,
+    Allocate,
+    Copy,
+    Pipeline,
+    Graph,
+    Compile,
+    Wake,
+}
+
+impl Group {
+    pub(crate) const ALL: [Self; 7] =
+        [Self::Launch, Self::Allocate, Self::Copy, Self::Pipeline, Self::Graph, Self::Compile, Self::Wake];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Launch => "launch",
+            Self::Allocate => "allocate",
+            Self::Copy => "copy",
+            Self::Pipeline => "pipeline",
+            Self::Graph => "graph",
+            Self::Compile => "compile",
+            Self::Wake => "wake",
+        }
+    }
+
+    /// After an error, `tables` holds what was measured before it.
+    pub(crate) fn run<D: Driver>(self, bench: &Bench<'_>, tables: &mut Vec<Table>) -> Result<()> {
+        // So that a group starts the same alone as after others.
+        bench.context.trim()?;
+        match self {
+            Self::Launch => launch::run::<D>(bench, tables),
+            Self::Allocate => allocate::run::<D>(bench, tables),
+            Self::Copy => copy::run::<D>(bench, tables),
+            Self::Pipeline => pipeline::run::<D>(bench, tables),
+            Self::Graph => graph::run::<D>(bench, tables),
+            Self::Compile => compile::run(bench, tables),
+            Self::Wake => wake::run(bench, tables),
+        }
+    }
+}
+
+/// An open device with the kernels loaded.
+pub(crate) struct Bench<'a> {
+    pub(crate) args: &'a Args,
+    context: Context,
+    module: Module,
+}
+
+impl<'a> Bench<'a> {
+    pub(crate) fn open(device: &Device, args: &'a Args) -> Result<Self> {
+        let context = Context::with_options(device, ContextOptions::new().compile_cache(CompileCache::Off))?;
+        Ok(Self { args, module: context.compile(Source::portable(kernels::SOURCE))?, context })
+    }
+
+    pub(crate) fn device(&self) -> &Device {
+        self.context.device()
+    }
+
+    fn plan(&self, rounds: u32, seconds: f64) -> Plan {
+        if self.args.quick { Plan { rounds: rounds.min(3), seconds: seconds / 10.0 } } else { Plan { rounds, seconds } }
+    }
+
+    /// The sizes that were asked for, or else those of `usual` that suit the run and the device.
+    fn sizes(&self, usual: &[usize]) -> Vec<usize> {
+        let most = if self.args.quick { 16 << 20 } else { self.device().limits().max_allocation_bytes() };
+        self.args.sizes.clone().unwrap_or_else(|| usual.iter().copied().filter(|bytes| *bytes <= most).collect())
+    }
+}
