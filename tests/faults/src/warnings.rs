@@ -1,0 +1,29 @@
+//! Keeps what the library logs as a warning or worse.
+
+use std::sync::Mutex;
+
+static WARNINGS: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+struct Keeper;
+
+impl log::Log for Keeper {
+    fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+        true
+    }
+
+    fn log(&self, record: &log::Record<'_>) {
+        WARNINGS.lock().unwrap().push(record.args().to_string());
+    }
+
+    fn flush(&self) {}
+}
+
+pub(crate) fn start_keeping() {
+    log::set_logger(&Keeper).expect("no other logger");
+    log::set_max_level(log::LevelFilter::Warn);
+}
+
+/// The warnings since this was last called.
+pub fn take_warnings() -> Vec<String> {
+    std::mem::take(&mut WARNINGS.lock().unwrap())
+}
