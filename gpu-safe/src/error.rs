@@ -56,6 +56,8 @@ struct Details {
     message: String,
     driver: Option<gpu_sys::Error>,
     log: Option<String>,
+    /// The driver has shut down, and has released everything itself.
+    is_shutdown: bool,
 }
 
 impl Error {
@@ -76,12 +78,18 @@ impl Error {
 
     #[cold]
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self(Arc::new(Details { kind, message: message.to_string(), driver: None, log: None }))
+        Self(Arc::new(Details { kind, message: message.to_string(), driver: None, log: None, is_shutdown: false }))
     }
 
     #[cold]
     pub(crate) fn from_driver(kind: ErrorKind, cause: gpu_sys::Error) -> Self {
         Self::new(kind, cause).edit(|details| details.driver = Some(cause))
+    }
+
+    #[cold]
+    pub(crate) fn from_shutdown(cause: gpu_sys::Error) -> Self {
+        let error = Self::from_driver(ErrorKind::Driver, cause).during("the driver has shut down");
+        error.edit(|details| details.is_shutdown = true)
     }
 
     /// Puts what was being done in front of the message.
@@ -176,7 +184,9 @@ impl<T> fmt::Debug for Rejected<T> {
 
 /// Logs the failure of a clean-up, which has no caller to tell.
 pub(crate) fn log_failure<T>(what: &str, result: Result<T>) {
-    if let Err(error) = result {
+    if let Err(error) = result
+        && !error.0.is_shutdown
+    {
         // After a fault or a fork every clean-up fails, and the user has the cause already.
         let expected = matches!(error.kind(), ErrorKind::DeviceFault | ErrorKind::Forked);
         let level = if expected { log::Level::Debug } else { log::Level::Warn };

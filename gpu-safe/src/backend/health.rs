@@ -5,7 +5,7 @@ use once_cell::sync::OnceCell;
 use crate::error::{Error, ErrorKind, Result};
 use crate::process;
 
-/// Remembers the first device fault of a context.
+/// Remembers what ended a context: its first device fault, or the driver's shutdown.
 #[derive(Default)]
 pub(crate) struct Health {
     fault: OnceCell<Error>,
@@ -26,6 +26,11 @@ impl Health {
             return self.fail(error);
         }
         self.fault.get().cloned().unwrap_or(error)
+    }
+
+    #[cold]
+    pub(super) fn shut_down(&self, cause: gpu_sys::Error) -> Error {
+        self.fault.get_or_init(|| Error::from_shutdown(cause)).clone()
     }
 
     #[cold]

@@ -114,7 +114,16 @@ impl CudaContext {
     #[inline]
     pub(crate) fn call<R>(&self, calls: impl FnOnce(&'static Cuda) -> Result<R, gpu_sys::Error>) -> Result<R> {
         process::ensure_not_fork()?;
-        self.enter().and_then(|_current| calls(self.cu)).map_err(|error| self.health.report(kind_of(error), error))
+        self.enter().and_then(|_current| calls(self.cu)).map_err(|error| self.report(error))
+    }
+
+    #[cold]
+    fn report(&self, error: gpu_sys::Error) -> Error {
+        if is(error, CUresult::CUDA_ERROR_DEINITIALIZED) {
+            self.health.shut_down(error)
+        } else {
+            self.health.report(kind_of(error), error)
+        }
     }
 
     /// As `call`, for releasing something. A driver that has shut down has released it already.
@@ -160,8 +169,6 @@ impl Drop for CudaContext {
                     false => Ok(()),
                 })
         };
-        if let Some(error) = released.err().filter(|error| !is(*error, CUresult::CUDA_ERROR_DEINITIALIZED)) {
-            log_failure::<()>("release a context", Err(self.health.report(kind_of(error), error)));
-        }
+        log_failure("release a context", released.map_err(|error| self.report(error)));
     }
 }
