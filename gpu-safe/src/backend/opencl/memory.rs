@@ -100,7 +100,9 @@ impl Allocator for ClContext {
                 ptr::null(),
                 ptr::null_mut(),
             )?;
-            cl.clFinish(queue)
+            cl.clFinish(queue)?;
+            // Part of the result: locked pages are the driver's until their buffer is gone.
+            cl.clReleaseMemObject(buffer.into_handle().0 as _)
         })
     }
 
