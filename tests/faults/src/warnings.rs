@@ -1,4 +1,4 @@
-//! Keeps what the library logs as a warning or worse.
+//! Keeps what the library logs as a warning or worse, or whatever `log::set_max_level` lets through.
 
 use std::sync::Mutex;
 

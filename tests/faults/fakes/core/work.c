@@ -28,6 +28,10 @@ void uses_host(work *work, side side) {
     uses(work, locked);
 }
 
+static bool overlap(const char *a, size_t a_size, const char *b, size_t b_size) {
+    return a < b + b_size && b < a + a_size;
+}
+
 static bool reads_host(const work *work) { return work->host && work->host == work->src.start; }
 
 void submit(object *stream, work given) {
@@ -48,6 +52,10 @@ static void perform(work *work) {
             for (size_t y = 0; y < work->extent[1]; y++)
                 memmove(work->dst.start + z * work->dst.plane + y * work->dst.row,
                         work->src.start + z * work->src.plane + y * work->src.row, work->extent[0]);
+    /* What a stream writes, its own later work is meant to read. */
+    for (struct work *later = work->next; later && work->host && !reads_host(work); later = later->next)
+        if (reads_host(later) && overlap(work->host, work->host_size, later->host, later->host_size))
+            later->sum = sum(later->host, later->host_size);
     if (work->action == FILL)
         for (size_t at = 0; at < work->extent[0]; at += work->pattern_size)
             memcpy(work->dst.start + at, work->pattern, work->pattern_size);
@@ -119,16 +127,12 @@ EXPORT size_t fake_sleepers(void) {
     return sleepers;
 }
 
-static bool overlap(const char *a, size_t a_size, const char *b, size_t b_size) {
-    return a < b + b_size && b < a + a_size;
-}
-
 /* The program has this host memory to itself again, and is freeing it if `freed`. Work that still
  * refers to it is disarmed, so that the test lives to report the complaint. */
 EXPORT void fake_reclaim(const char *start, size_t size, bool freed) {
     LOCKED();
     for (object *each = objects; each; each = each->next) {
-        if (freed && each->kind == PAGE_LOCK && overlap(start, size, each->bytes, each->size))
+        if (freed && !fault && each->kind == PAGE_LOCK && overlap(start, size, each->bytes, each->size))
             complain("%zu bytes were freed while page-locked", size);
         for (work *work = each->first; work; work = work->next)
             if (work->host && overlap(start, size, work->host, work->host_size)) {

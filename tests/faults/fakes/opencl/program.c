@@ -136,7 +136,8 @@ EXPORT int clEnqueueNDRangeKernel(void *handle, void *kernel_handle, unsigned ra
     work work = {strcmp(code->name, "add") ? NOTHING : ADD};
     for (int n = 0; n < code->count; n++) {
         if (!code->parameters[n].pointer || !given->values[n]) continue;
-        int status = uses_buffer(&work, queue, (void *)given->values[n], 0, work.action == ADD ? 4 * given->values[2] : 0);
+        size_t touched = work.action == ADD ? 4 * given->values[2] : 0;
+        int status = uses_buffer(&work, queue, (void *)given->values[n], 0, touched);
         if (status) return status;
     }
     if (work.action == ADD) {

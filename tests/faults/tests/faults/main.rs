@@ -1,8 +1,30 @@
 //! The tests of gpu-safe that only a fake driver can do.
 
+mod counts;
+mod current;
+mod diagnostics;
+mod discovery;
+mod fakes;
+mod full;
 mod nvrtc;
+mod staging;
+mod sticky;
+mod sweeps;
 mod versions;
 
 fn main() -> std::process::ExitCode {
-    gpu_faults::main(env!("CARGO_TARGET_TMPDIR"), &[nvrtc::CASES, versions::CASES])
+    let groups = [
+        fakes::CASES,
+        discovery::CASES,
+        versions::CASES,
+        nvrtc::CASES,
+        counts::CASES,
+        current::CASES,
+        diagnostics::CASES,
+        sticky::CASES,
+        full::CASES,
+        staging::CASES,
+        sweeps::CASES,
+    ];
+    gpu_faults::main(env!("CARGO_TARGET_TMPDIR"), &groups)
 }

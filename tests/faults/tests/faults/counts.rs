@@ -1,0 +1,161 @@
+//! Which driver calls the fast paths make.
+
+use gpu_faults::{CUDA, Calls, Lab, OPENCL, cases};
+use gpu_safe::{Buffer, Graph, Result, Stream};
+use gpu_test::Outcome;
+
+cases! {
+    [CUDA, OPENCL] => {
+        a_thousand_launches_make_no_event_call,
+        event_calls_die_away_after_memory_has_crossed_streams,
+        a_crossing_waits_on_the_device_and_not_on_the_host,
+        a_warm_allocation_and_drop_make_no_driver_call,
+        allocate_launch_and_drop_make_only_the_calls_of_the_launch,
+    }
+    [OPENCL] => { the_queue_that_another_waits_for_is_flushed_first, a_replay_only_enqueues_its_commands }
+    [CUDA] => {
+        a_replay_is_one_graph_launch,
+        a_changed_scalar_is_set_without_instantiating,
+        temporaries_and_small_writes_are_updated_without_instantiating,
+        a_changed_shape_is_instantiated_again,
+    }
+}
+
+#[track_caller]
+fn assert_only_launches(lab: &Lab, calls: &Calls, count: usize) {
+    let expected = lab.pick(
+        [("cuCtxGetCurrent", count), ("cuLaunchKernel", count)],
+        [("clEnqueueNDRangeKernel", count), ("clSetKernelArg", 3 * count)],
+    );
+    assert_eq!(calls.tally(), expected);
+}
+
+fn a_thousand_launches_make_no_event_call(lab: &Lab) -> Outcome {
+    let stream = lab.stream()?;
+    let three = stream.context().compile(lab.source())?.function("three")?;
+    let (mut a, b, c) = (stream.zeros::<u32>(64)?, stream.upload(&[1u32; 64])?, stream.zeros::<u32>(64)?);
+    // SAFETY: the kernel does nothing.
+    let launches = || (0..1000).try_for_each(|_| unsafe { three.launch(&stream, 64, (&mut a, &b, &c)) });
+    assert_only_launches(lab, &lab.fake().calls_of(launches)?, 1000);
+    Ok(())
+}
+
+fn event_calls_die_away_after_memory_has_crossed_streams(lab: &Lab) -> Outcome {
+    let first = lab.stream()?;
+    let (second, add, mut data) = (first.context().stream()?, lab.add(first.context())?, first.zeros::<u32>(64)?);
+    let mut launches =
+        |count| lab.fake().calls_of(|| (0..count).try_for_each(|_| add.launch(&second, 64, (1, &mut data))));
+    assert_eq!(launches(16)?.count(lab.pick("cuStreamWaitEvent", "clEnqueueBarrier")), 1);
+    assert_only_launches(lab, &launches(1000)?, 1000);
+    assert_eq!(first.download(&data)?, [1016; 64]);
+    Ok(())
+}
+
+fn a_crossing_waits_on_the_device_and_not_on_the_host(lab: &Lab) -> Outcome {
+    let first = lab.stream()?;
+    let (second, add, mut data) = (first.context().stream()?, lab.add(first.context())?, first.zeros::<u32>(4)?);
+    let held = lab.fake().hold(&first)?;
+    first.fill(&mut data, 5)?;
+    add.launch(&second, 4, (1, &mut data))?;
+    assert!(!second.record()?.is_complete()?);
+    drop(held);
+    assert_eq!(second.download(&data)?, [6; 4]);
+    Ok(())
+}
+
+fn the_queue_that_another_waits_for_is_flushed_first(lab: &Lab) -> Outcome {
+    let first = lab.stream()?;
+    let (second, mut data) = (first.context().stream()?, first.zeros::<u32>(4)?);
+    let calls = lab.fake().calls_of(|| second.fill(&mut data, 1))?;
+    let expected = ["clEnqueueMarkerWithWaitList", "clFlush", "clEnqueueBarrierWithWaitList", "clEnqueueFillBuffer"];
+    assert_eq!(calls.0[..4], expected);
+    Ok(())
+}
+
+fn a_warm_allocation_and_drop_make_no_driver_call(lab: &Lab) -> Outcome {
+    let stream = lab.stream()?;
+    let round = || [1 << 10, 1 << 20, 16 << 20].into_iter().try_for_each(|len| stream.uninit::<u8>(len).map(drop));
+    round()?;
+    assert_eq!(lab.fake().calls_of(|| (0..100).try_for_each(|_| round()))?.tally(), []);
+    stream.context().synchronize()?;
+    assert_eq!(lab.fake().calls_of(round)?.tally(), []);
+    Ok(())
+}
+
+fn allocate_launch_and_drop_make_only_the_calls_of_the_launch(lab: &Lab) -> Outcome {
+    let stream = lab.stream()?;
+    let add = lab.add(stream.context())?;
+    let round = || add.launch(&stream, 64, (1, &mut stream.uninit::<u32>(64)?));
+    round()?;
+    assert_only_launches(lab, &lab.fake().calls_of(|| (0..100).try_for_each(|_| round()))?, 100);
+    Ok(())
+}
+
+/// The calls of one replay of fifty launches.
+fn replay(lab: &Lab) -> Outcome<Calls> {
+    let stream = lab.stream()?;
+    let (add, mut data) = (lab.add(stream.context())?, stream.zeros::<u32>(4)?);
+    let mut graph = Graph::record(&stream, |stream| (0..50).try_for_each(|_| add.launch(stream, 4, (1, &mut data))))?;
+    let calls = lab.fake().calls_of(|| graph.replay(&stream, (&mut data,)))?;
+    assert_eq!(stream.download(&data)?, [50; 4]);
+    Ok(calls)
+}
+
+fn a_replay_is_one_graph_launch(lab: &Lab) -> Outcome {
+    assert_eq!(replay(lab)?.0, ["cuCtxGetCurrent", "cuGraphLaunch"]);
+    Ok(())
+}
+
+fn a_replay_only_enqueues_its_commands(lab: &Lab) -> Outcome {
+    assert_only_launches(lab, &replay(lab)?, 50);
+    Ok(())
+}
+
+/// Records `work` with 1, updates it with 2 and 3, and replays each with no wait in between.
+/// Gives the number of instantiations and of changed nodes, and the first element.
+fn update_twice(
+    lab: &Lab,
+    work: impl Fn(&Stream, &gpu_faults::Add, &mut Buffer<u32>, u32) -> Result<()>,
+) -> Outcome<[usize; 3]> {
+    let stream = lab.stream()?;
+    let (add, mut data) = (lab.add(stream.context())?, stream.zeros::<u32>(4)?);
+    let mut graph = Graph::record(&stream, |stream| work(stream, &add, &mut data, 1))?;
+    graph.replay(&stream, (&mut data,))?;
+    for value in [2, 3] {
+        graph.update(&stream, |stream| work(stream, &add, &mut data, value))?;
+        graph.replay(&stream, (&mut data,))?;
+    }
+    let calls = lab.fake().calls();
+    Ok([calls.count("Instantiate"), calls.count("NodeSetParams"), stream.get(&data, 0)? as usize])
+}
+
+fn a_changed_scalar_is_set_without_instantiating(lab: &Lab) -> Outcome {
+    let found = update_twice(lab, |stream, add, data, value| {
+        add.launch(stream, 4, (100, &mut *data))?;
+        add.launch(stream, 4, (value, data))
+    })?;
+    assert_eq!(found, [1, 2, 306]);
+    Ok(())
+}
+
+fn temporaries_and_small_writes_are_updated_without_instantiating(lab: &Lab) -> Outcome {
+    let found = update_twice(lab, |stream, add, data, value| {
+        let mut uploaded = stream.upload(&[10 * value; 4])?;
+        drop(stream.zeros::<u32>(4)?);
+        let mut copy = stream.zeros::<u32>(4)?;
+        add.launch(stream, 4, (value, &mut uploaded))?;
+        stream.copy(&mut copy, &uploaded)?;
+        stream.write(&mut *data, &[value; 4])?;
+        stream.copy(data.slice_mut(..1)?, copy.slice(..1)?)
+    })?;
+    assert_eq!(found, [1, 2, 33]);
+    Ok(())
+}
+
+fn a_changed_shape_is_instantiated_again(lab: &Lab) -> Outcome {
+    let found = update_twice(lab, |stream, add, data, count| {
+        (0..count).try_for_each(|_| add.launch(stream, 4, (1, &mut *data)))
+    })?;
+    assert_eq!(found, [3, 0, 6]);
+    Ok(())
+}

@@ -1,0 +1,123 @@
+//! Large copies of ordinary host memory, to and from a device across a bus.
+
+use gpu_faults::{CUDA, Lab, OPENCL, Setup, cases, eventually};
+use gpu_safe::{ContextOptions, Stream};
+use gpu_test::{Outcome, skip};
+
+const MIB: usize = 1 << 20;
+
+cases! {
+    [CUDA, OPENCL] => {
+        large_copies_are_right_at_odd_sizes_and_offsets,
+        threads_start_on_first_need_and_are_bounded_by_the_cores,
+        one_thread_stages_without_starting_any,
+        zero_threads_leave_copies_to_the_driver,
+        pinned_memory_is_not_staged,
+        staging_memory_stays_within_64_mib,
+    }
+    [Setup::named("opencl-cpu").opencl("cpu"), Setup::named("cuda-integrated").cuda(13000, "integrated")] => {
+        a_device_that_shares_host_memory_skips_staging,
+    }
+}
+
+/// Its period is prime, so a chunk in the wrong place shows.
+fn pattern(len: usize) -> Vec<u8> {
+    let mut bytes = (0..251).collect::<Vec<u8>>().repeat(len.div_ceil(251));
+    bytes.truncate(len);
+    bytes
+}
+
+fn round_trip(stream: &Stream, len: usize) -> Outcome {
+    let host = pattern(len);
+    assert!(stream.download(&stream.upload(&host)?)? == host, "{len} bytes");
+    Ok(())
+}
+
+/// Not counting the test's own.
+fn threads() -> usize {
+    std::fs::read_dir("/proc/self/task").expect("the process's threads").count() - 1
+}
+
+fn large_copies_are_right_at_odd_sizes_and_offsets(lab: &Lab) -> Outcome {
+    let stream = lab.stream()?;
+    for len in [(16 << 10) + 1, (256 << 10) + 1, MIB - 1, MIB + 1, 4 * MIB - 1, 4 * MIB, 17 * MIB + 13] {
+        let (host, mut buffer, mut back) = (pattern(len + 1), stream.zeros::<u8>(len + 6)?, vec![9; len + 8]);
+        stream.write(buffer.slice_mut(3..len + 3)?, &host[1..])?;
+        stream.read(&mut back[1..len + 7], &buffer)?;
+        assert!(back == [&[9, 0, 0, 0], &host[1..], &[0, 0, 0, 9]].concat(), "{len} bytes");
+    }
+    let before = lab.fake().pageable_bytes();
+    round_trip(&stream, 17 * MIB + 13)?;
+    assert_eq!(lab.fake().pageable_bytes(), before, "the copies were not staged");
+    Ok(())
+}
+
+fn threads_start_on_first_need_and_are_bounded_by_the_cores(lab: &Lab) -> Outcome {
+    let cores = std::thread::available_parallelism()?.get();
+    skip(cores == 1, "needs two cores")?;
+    let stream = lab.stream_with(ContextOptions::new().staging_threads(1000))?;
+    round_trip(&stream, 4096)?;
+    assert_eq!((threads(), lab.fake().peak_host_bytes()), (0, 0));
+    round_trip(&stream, 32 * MIB)?;
+    round_trip(&lab.stream()?, 32 * MIB)?;
+    assert!((1..cores).contains(&threads()), "{} threads for {cores} cores", threads());
+    Ok(())
+}
+
+fn one_thread_stages_without_starting_any(lab: &Lab) -> Outcome {
+    round_trip(&lab.stream_with(ContextOptions::new().staging_threads(1))?, 16 * MIB + 1)?;
+    assert_eq!((threads(), lab.fake().pageable_bytes()), (0, 0));
+    Ok(())
+}
+
+fn assert_unstaged(lab: &Lab, stream: &Stream) -> Outcome {
+    round_trip(stream, 16 * MIB)?;
+    assert_eq!((threads(), lab.fake().peak_host_bytes(), lab.fake().pageable_bytes()), (0, 0, 32 * MIB));
+    Ok(())
+}
+
+fn zero_threads_leave_copies_to_the_driver(lab: &Lab) -> Outcome {
+    if lab.rerun_note().is_some() {
+        return assert_unstaged(lab, &lab.stream()?);
+    }
+    assert_unstaged(lab, &lab.stream_with(ContextOptions::new().staging_threads(0))?)?;
+    lab.rerun("by the variable", &[("GPU_SAFE_STAGING_THREADS", "off")])
+}
+
+fn a_device_that_shares_host_memory_skips_staging(lab: &Lab) -> Outcome {
+    assert_unstaged(lab, &lab.stream()?)
+}
+
+fn pinned_memory_is_not_staged(lab: &Lab) -> Outcome {
+    let stream = lab.stream()?;
+    let mut pinned = stream.context().pinned::<u8>(16 * MIB)?;
+    let buffer = stream.upload(&pinned[1..])?;
+    stream.read(&mut pinned[1..], &buffer)?;
+    assert_eq!((threads(), lab.fake().peak_host_bytes(), lab.fake().pageable_bytes()), (0, 16 * MIB, 0));
+    Ok(())
+}
+
+fn staging_memory_stays_within_64_mib(lab: &Lab) -> Outcome {
+    const WRITERS: usize = 24;
+    let (first, host) = (lab.stream()?, pattern(4 * MIB));
+    let streams = (0..WRITERS).map(|_| first.context().stream()).collect::<Result<Vec<_>, _>>()?;
+    let held = streams.iter().map(|stream| lab.fake().hold(stream)).collect::<Result<Vec<_>, _>>()?;
+    let write = |stream: &Stream| {
+        let mut buffer = stream.zeros::<u8>(host.len())?;
+        for piece in buffer.chunks_exact_mut(MIB / 8)?.take(8) {
+            stream.write(piece, &host[..MIB / 8])?;
+        }
+        stream.write(&mut buffer, &host)?;
+        stream.download(&buffer).map(|back| back == host)
+    };
+    // Every writer takes what it can get before any of them gives anything back.
+    std::thread::scope(|scope| {
+        let writers: Vec<_> = streams.iter().map(|stream| scope.spawn(move || write(stream))).collect();
+        let blocked = eventually(|| lab.fake().sleepers() >= WRITERS);
+        drop(held);
+        assert!(blocked);
+        writers.into_iter().for_each(|writer| assert!(writer.join().unwrap().unwrap()));
+    });
+    assert!((1..=64 * MIB).contains(&lab.fake().peak_host_bytes()), "{}", lab.fake().peak_host_bytes());
+    Ok(())
+}
