@@ -33,7 +33,7 @@ pub(super) fn run<D: Driver>(bench: &Bench<'_>, tables: &mut Vec<Table>) -> Resu
         apart.add(D::Peer::NAME, synchronised(&peer, len));
         apart.add(Stream::NAME, synchronised(&stream, len));
         for (manner, race) in [("back to back", in_a_row), ("after a synchronise", apart)] {
-            let times = race.run(bench.plan(9, 0.1))?;
+            let times = race.run(bench.plan(5, 0.1))?;
             let figures = vec![Figure::new(&times[0]), Figure::new(&times[1]).against(&times[0], SPEED_TARGET)];
             tables[first].push(format!("{name}, {manner}"), figures);
         }

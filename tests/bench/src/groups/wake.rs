@@ -1,7 +1,8 @@
 //! How soon the host learns that work is complete.
 //!
 //! The host has no clock for the moment of completion. So each contender is timed from the launch
-//! of the same kernel, and its latency is what it takes beyond a loop that does nothing but ask.
+//! of the same kernel, and its latency is what it takes beyond the quickest. One of them
+//! does nothing but ask, which on a device with its own processor is as soon as the host can know.
 
 use std::cell::RefCell;
 use std::sync::mpsc;
@@ -65,9 +66,9 @@ pub(super) fn run(bench: &Bench<'_>, tables: &mut Vec<Table>) -> Result<()> {
             race.add(name, move |_| time(churn, wait));
         }
         let times = race.run(bench.plan(25, 0.3))?;
-        let mut figures = vec![Figure::new(&times[0])];
-        figures.extend(times[1..].iter().map(|timing| Figure::new(timing).against(&times[0], Measure::Excess)));
-        let table = Table::new("From a launch until the waiter runs. The excess over the loop is its latency.");
+        let quickest = times.iter().min_by(|a, b| a.seconds.total_cmp(&b.seconds)).unwrap_or(&times[0]);
+        let figures = times.iter().map(|timing| Figure::new(timing).against(quickest, Measure::Excess)).collect();
+        let table = Table::new("From a launch until the waiter runs. The excess over the quickest is its latency.");
         tables.push(table.with(format!("kernel of about {}", time_text(goal)), figures));
     }
     Ok(())
