@@ -183,8 +183,8 @@ need_nvrtc() {
     export GPU_SYS_CUDA=/dev/null
 }
 
-# need_device PROBE: asks the library, through the example 01_devices, because a driver that is
-# installed may still have no device. Sets `devices` to the names of all, between commas.
+# need_device PROBE: asks the library, by reading what the example 01_devices prints, because a driver
+# that is installed may still have no device. Sets `devices` to the names of all, between commas.
 need_device() {
     local found
     probe() { env -u GPU_SAFE_DEVICE "$1" 2>&1; }
