@@ -15,7 +15,7 @@ fn main() -> Result<()> {
 
     // The rows of this image are `pitch` elements apart, as suits the device.
     let (width, height) = (6, 4);
-    let (mut image, pitch) = stream.pitched::<u8, 2>([width, height])?;
+    let (mut image, pitch) = stream.pitched::<u8>(width, height)?;
 
     // Each side of a copy has its own rectangle, with the same extent.
     let tile = Rect::new([2, 2]);

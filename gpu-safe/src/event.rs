@@ -40,16 +40,22 @@ impl Stream {
     /// An event after all the stream's work so far.
     #[doc(alias = "cuEventRecord", alias = "clEnqueueMarker")]
     pub fn record(&self) -> Result<Event> {
-        let timeline = self.live("an event")?;
-        let marker = timeline.mark(if self.is_profiling() { EventKind::Time } else { EventKind::Wake })?;
-        Ok(Event { timeline: timeline.clone(), epoch: marker.epoch(), marker: Some(marker) })
+        self.live("an event")?.mark(self.event_kind()).map(|marker| self.event_at(Some(marker)))
     }
 
     /// As [`record`](Self::record), after work that is in flight already and so can't be refused.
     pub(crate) fn record_surely(&self) -> Event {
-        let epoch = self.timeline().epoch();
-        // If the driver fails here, whoever waits records the event then.
-        self.record().unwrap_or_else(|_| Event { timeline: self.timeline().clone(), epoch, marker: None })
+        self.record().unwrap_or_else(|_| self.event_at(None))
+    }
+
+    pub(crate) fn event_kind(&self) -> EventKind {
+        if self.is_profiling() { EventKind::Time } else { EventKind::Wake }
+    }
+
+    /// With no marker, it comes after all work so far, and whoever waits for it records one then.
+    pub(crate) fn event_at(&self, marker: Option<Arc<Marker>>) -> Event {
+        let timeline = self.timeline().clone();
+        Event { epoch: marker.as_ref().map_or_else(|| timeline.epoch(), |marker| marker.epoch()), timeline, marker }
     }
 
     /// An event that is complete already.

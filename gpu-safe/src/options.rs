@@ -55,7 +55,7 @@ impl ContextOptions {
     }
 
     /// The most threads, the caller's included, that share a large copy to or from ordinary host
-    /// memory. One starts no thread; zero leaves such copies to the driver.
+    /// memory. One starts no thread; zero leaves such copies to the driver, asynchronous ones too.
     ///
     /// `GPU_SAFE_STAGING_THREADS`; by default 12. It is never more than that, or than the cores.
     #[must_use]

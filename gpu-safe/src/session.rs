@@ -6,7 +6,7 @@ use crate::context::Context;
 use crate::device::Device;
 use crate::error::Result;
 use crate::kernel::{Accepts, Args, Function, Grid, Kernel, Module, Signature, Source};
-use crate::memory::{Buffer, Readable, Writable};
+use crate::memory::{Buffer, BufferOptions, Readable, Writable};
 use crate::stream::{Stream, StreamOptions};
 
 /// A device, a context, a module and a stream in one, whose calls block until their work is done.
@@ -114,6 +114,16 @@ impl Session {
     /// See [`Stream::zeros`].
     pub fn zeros<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         self.finish(self.stream.zeros(len))
+    }
+
+    /// As [`upload`](Self::upload), with options.
+    pub fn upload_with<T: Pod>(&self, host: &[T], options: BufferOptions) -> Result<Buffer<T>> {
+        self.finish(Ok(self.stream.init_write(self.stream.uninit_with(host.len(), options)?, host)?))
+    }
+
+    /// As [`zeros`](Self::zeros), with options.
+    pub fn zeros_with<T: Pod>(&self, len: usize, options: BufferOptions) -> Result<Buffer<T>> {
+        self.finish(self.stream.init_zeros(self.stream.uninit_with(len, options)?))
     }
 
     /// See [`Stream::write`].

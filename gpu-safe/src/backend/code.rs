@@ -4,7 +4,7 @@ use std::any::Any;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Argument, Geometry, Parameter, Place, StreamHandle};
+use super::{Argument, Attach, Geometry, Parameter, Place, StreamHandle};
 use crate::error::Result;
 
 /// The form of a [`Source`](crate::Source). Ask with [`Device::accepts`](crate::Device::accepts).
@@ -109,7 +109,13 @@ pub(crate) struct EntryInfo {
 pub(crate) trait Entry: Any + Send + Sync {
     fn info(&self) -> &EntryInfo;
     /// `arguments` match the kernel's parameters, and the kernel is sound with them.
-    unsafe fn launch(&self, stream: StreamHandle, geometry: &Geometry, arguments: &[Argument<'_>]) -> Result<()>;
+    unsafe fn launch(
+        &self,
+        stream: StreamHandle,
+        geometry: &Geometry,
+        arguments: &[Argument<'_>],
+        event: Attach<'_>,
+    ) -> Result<()>;
     /// How many blocks of this size run at once on one compute unit, if the driver tells.
     fn resident_blocks(&self, _block_threads: usize, _shared_bytes: usize) -> Result<Option<usize>> {
         Ok(None)

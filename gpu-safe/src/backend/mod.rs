@@ -109,8 +109,16 @@ pub(crate) enum EventKind {
     Time,
 }
 
+/// A place for the event of the very command that is being enqueued, as [`Streams::record`] would
+/// give it. Only a back end that [attaches events](Streams::attaches_events) is ever offered one.
+pub(crate) type Attach<'a> = Option<&'a mut Option<EventHandle>>;
+
 /// In-order streams and their events.
 pub(crate) trait Streams: Send + Sync {
+    /// Whether a command's own event is better than one recorded after it.
+    fn attaches_events(&self) -> bool {
+        false
+    }
     fn create_stream(&self, priority: Priority, profiling: bool) -> Result<StreamHandle>;
     unsafe fn destroy_stream(&self, stream: StreamHandle) -> Result<()>;
     unsafe fn synchronize(&self, stream: StreamHandle) -> Result<()>;
@@ -172,12 +180,17 @@ pub(crate) trait Allocator {
 }
 
 /// Copies, fills and maps.
-pub(crate) trait Transfers {
+pub(crate) trait Transfers: Streams {
     /// Whether `Transfer::Fill` takes a pattern of this size, at an offset that it divides.
     fn can_fill(&self, pattern_bytes: usize) -> bool;
     /// Host memory in `transfer` stays valid and otherwise unused until the work completes.
     /// After an error, nothing of it is in flight.
-    unsafe fn transfer(&self, stream: StreamHandle, transfer: &Transfer) -> Result<()>;
+    unsafe fn transfer(&self, stream: StreamHandle, transfer: &Transfer, event: Attach<'_>) -> Result<()>;
+    /// As `transfer`, and returns when that and all work before it is complete.
+    unsafe fn transfer_and_wait(&self, stream: StreamHandle, transfer: &Transfer) -> Result<()> {
+        // SAFETY: the caller's conditions are those of both calls.
+        unsafe { self.transfer(stream, transfer, None).and_then(|()| self.synchronize(stream)) }
+    }
     /// Enqueues a map. The pointer is usable once that completes. `None` if the driver has no maps.
     unsafe fn map(
         &self,

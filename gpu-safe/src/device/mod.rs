@@ -27,7 +27,9 @@ fn discovery(api: Api) -> Result<&'static Discovery> {
 }
 
 fn devices(api: Api) -> impl Iterator<Item = Device> {
-    discovery(api).into_iter().flat_map(|found| found.adapters.iter().cloned().map(Device))
+    discovery(api)
+        .into_iter()
+        .flat_map(|found| found.adapters.iter().map(|adapter| Device { adapter, info: adapter.info() }))
 }
 
 /// A GPU or other processor, as one driver sees it. A card with both drivers is two devices.
@@ -38,7 +40,10 @@ fn devices(api: Api) -> impl Iterator<Item = Device> {
 /// }
 /// ```
 #[derive(Clone)]
-pub struct Device(Arc<dyn Adapter>);
+pub struct Device {
+    adapter: &'static Arc<dyn Adapter>,
+    info: &'static DeviceInfo,
+}
 
 impl Device {
     /// Every device, CUDA's first. With no driver the list is empty, and [`report`](Self::report)
@@ -48,11 +53,12 @@ impl Device {
     }
 
     pub(crate) fn adapter(&self) -> &Arc<dyn Adapter> {
-        &self.0
+        self.adapter
     }
 
+    #[inline]
     pub(crate) fn info(&self) -> &DeviceInfo {
-        self.0.info()
+        self.info
     }
 
     /// The driver that reaches it.
@@ -114,7 +120,7 @@ impl Device {
 
     /// Whether it can load a source of this form. On CUDA this looks for NVRTC.
     pub fn accepts(&self, language: Language) -> bool {
-        self.0.accepts(language)
+        self.adapter.accepts(language)
     }
 
     pub(crate) fn require(&self, feature: Feature) -> Result<()> {

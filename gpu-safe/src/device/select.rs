@@ -8,8 +8,8 @@ use crate::process;
 const VARIABLE: &str = "GPU_SAFE_DEVICE";
 
 impl Device {
-    /// The device that most programs want: a GPU before anything else, a card of its own before an
-    /// integrated one, and CUDA before OpenCL.
+    /// The device that most programs want: a CUDA GPU, or else an OpenCL GPU, or else any other
+    /// device, a CPU last. Of one driver's GPUs, a card comes before an integrated one.
     ///
     /// If `GPU_SAFE_DEVICE` is set, it goes to [`find`](Self::find) instead.
     pub fn best() -> Result<Self> {

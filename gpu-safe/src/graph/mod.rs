@@ -53,6 +53,9 @@ impl Graph {
     /// Launches, copies, fills, allocations and writes are recorded; a write's data is kept as it is
     /// now. What would need the device to have run, such as a download, a map or an event, is an
     /// error. `stream` itself and all other streams go on as usual meanwhile.
+    ///
+    /// A buffer that is made on the recording stream is a temporary: each replay starts it afresh,
+    /// and once dropped, its memory serves the next one.
     pub fn record(stream: &Stream, work: impl FnOnce(&Stream) -> Result<()>) -> Result<Self> {
         let mut graph = Self { executable: None, tape: Tape::default(), context: stream.context().clone() };
         graph.update(stream, work).map(|()| graph)
@@ -114,13 +117,13 @@ impl Graph {
         // No borrow keeps another graph from a buffer that has been dropped.
         let _alone = shares_memory.then(|| lock(&self.context.parts().replay));
         self.tape.write_constants(stream)?;
-        timeline.submit(self.tape.uses(), || {
+        timeline.submit(self.tape.uses(), |event| {
             // SAFETY: `&mut self` keeps other threads from the executable. Each launch was vouched
             // for when it was recorded, and the tape keeps its buffers and its kernel alive.
             unsafe {
                 match &self.executable {
                     Some(executable) => executable.launch(timeline.handle()),
-                    None => self.tape.enqueue(timeline),
+                    None => self.tape.enqueue(timeline, event),
                 }
             }
         })

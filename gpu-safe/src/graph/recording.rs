@@ -6,7 +6,7 @@ use super::command::{Command, Launch};
 use super::tape::Tape;
 use crate::backend::{Address, Argument, Geometry, Placement, Transfer};
 use crate::error::{Result, error};
-use crate::memory::{Access, Block, KernelRef, Recorder, Span};
+use crate::memory::{Access, Block, KernelRef, MOST_BYTES_AT_ONCE, Recorder, Span};
 use crate::stream::Stream;
 use crate::threads::lock;
 
@@ -39,7 +39,7 @@ impl Recording {
         let mut old_constants: Vec<_> = old.constants().cloned().collect();
         old_constants.reverse();
         let state =
-            State { tape: Tape::default(), old_temporaries: old.temporaries().rev().cloned().collect(), old_constants };
+            State { tape: old.successor(), old_temporaries: old.temporaries().rev().cloned().collect(), old_constants };
         let recording = Arc::new(Self(Mutex::new(Some(state))));
         let _ending = Ending(&recording);
         work(&stream.recording_into(recording.clone()))?;
@@ -53,10 +53,7 @@ impl Recording {
     }
 
     fn push(&self, accesses: &[Access<'_>], command: Command) -> Result<()> {
-        self.with(|state| {
-            state.tape.push(accesses, command);
-            Ok(())
-        })
+        self.with(|state| state.tape.push(accesses, command))
     }
 }
 
@@ -81,13 +78,12 @@ impl Recorder for Recording {
                 state.old_constants.pop().filter(|block| block.capacity() >= data.len()).map_or_else(fresh, Ok)?;
             block.release();
             state.tape.add_constant(&block, data);
-            let copy = Transfer::Copy {
-                dst: Address::Device(dst.place()),
-                src: Address::Device(block.place()),
-                bytes: data.len(),
-            };
-            state.tape.push(&[dst.write()], Command::Transfer(copy));
-            Ok(())
+            dst.pieces(MOST_BYTES_AT_ONCE).try_for_each(|piece| {
+                let (to, from) = (piece.place(), block.place().plus(piece.offset() - dst.offset()));
+                let copy =
+                    Transfer::Copy { dst: Address::Device(to), src: Address::Device(from), bytes: piece.bytes() };
+                state.tape.push(&[piece.write()], Command::Transfer(copy))
+            })
         })
     }
 
@@ -98,7 +94,7 @@ impl Recorder for Recording {
         fresh: &dyn Fn() -> Result<Arc<Block>>,
     ) -> Result<Arc<Block>> {
         self.with(|state| {
-            let claim = |block: &Arc<Block>| block.claim(bytes, placement);
+            let claim = |block: &Arc<Block>| block.claim(state.tape.graph, bytes, placement);
             let reused = state.tape.temporaries().rev().take(SEARCH).find(|block| claim(block)).cloned();
             let block = reused.or_else(|| state.old_temporaries.pop().filter(claim)).map_or_else(fresh, Ok)?;
             state.tape.add_temporary(&block, bytes);

@@ -3,8 +3,10 @@
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::command::Command;
+use crate::backend::Attach;
 use crate::context::Context;
 use crate::error::{Result, ensure, error};
 use crate::kernel::Value;
@@ -14,6 +16,8 @@ use crate::stream::Stream;
 
 #[derive(Default)]
 pub(super) struct Tape {
+    /// Tells this graph from all others. Never zero once it has been recorded.
+    pub(super) graph: u64,
     pub(super) commands: Vec<Command>,
     memory: Vec<Touched>,
     /// From a block's address to its place in `memory`.
@@ -44,14 +48,32 @@ fn widen(range: &mut Option<Range<usize>>, used: Use<'_>) {
 }
 
 impl Tape {
+    /// An empty tape to take the place of this one.
+    pub(super) fn successor(&self) -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        let graph = if self.graph == 0 { NEXT.fetch_add(1, Ordering::Relaxed) } else { self.graph };
+        Self { graph, ..Self::default() }
+    }
+
     fn place_of(&mut self, block: &Arc<Block>, buffer_bytes: usize) -> usize {
+        block.used_by(self.graph);
         *self.index.entry(Arc::as_ptr(block).addr()).or_insert_with(|| {
             self.memory.push(Touched { block: block.clone(), used: None, written: None, buffer_bytes, lent: None });
             self.memory.len() - 1
         })
     }
 
-    pub(super) fn push(&mut self, accesses: &[Access<'_>], command: Command) {
+    pub(super) fn push(&mut self, accesses: &[Access<'_>], command: Command) -> Result<()> {
+        // Temporaries share memory, so each replay starts them afresh and would lose such data.
+        let is_temporary = |block: &Arc<Block>| {
+            self.index.get(&Arc::as_ptr(block).addr()).is_some_and(|at| self.temporaries.binary_search(at).is_ok())
+        };
+        let mut blocks = accesses.iter().filter_map(|access| access.span.memory().block());
+        ensure!(
+            !blocks.any(|block| block.history().was_written() && is_temporary(block)),
+            InvalidInput,
+            "this buffer was made on the recording stream but written on another: make it before the recording, or on that stream"
+        );
         for access in accesses {
             let memory = access.span.memory();
             let (Some(block), Some(used)) = (memory.block(), access.to_use()) else { continue };
@@ -62,9 +84,12 @@ impl Tape {
             }
         }
         self.commands.push(command);
+        Ok(())
     }
 
     pub(super) fn add_temporary(&mut self, block: &Arc<Block>, bytes: usize) {
+        block.own(self.graph);
+        block.history().watch_for_writes();
         let known = self.memory.len();
         let at = self.place_of(block, bytes);
         if at == known {
@@ -158,20 +183,25 @@ impl Tape {
         })
     }
 
-    /// Enqueues the commands one by one.
+    /// Enqueues the commands one by one. `event` goes to the last.
     ///
     /// # Safety
     /// The caller holds the timeline's stream, and has acquired [`uses`](Self::uses).
-    pub(super) unsafe fn enqueue(&self, timeline: &Timeline) -> Result<()> {
+    pub(super) unsafe fn enqueue(&self, timeline: &Timeline, mut event: Attach<'_>) -> Result<()> {
         let mut arguments = Vec::new();
-        self.commands.iter().try_for_each(|command| match command {
-            // SAFETY: it was checked when recorded, and touches only memory that `self` keeps.
-            Command::Transfer(transfer) => unsafe { timeline.backend().transfer(timeline.handle(), transfer) },
-            Command::Launch(launch) => {
-                arguments.clear();
-                arguments.extend(launch.arguments());
-                // SAFETY: as above, and it was vouched for when recorded.
-                unsafe { launch.entry().launch(timeline.handle(), &launch.geometry, &arguments) }
+        (1..).zip(&self.commands).try_for_each(|(number, command)| {
+            let event = event.take_if(|_| number == self.commands.len());
+            match command {
+                // SAFETY: it was checked when recorded, and touches only memory that `self` keeps.
+                Command::Transfer(transfer) => unsafe {
+                    timeline.backend().transfer(timeline.handle(), transfer, event)
+                },
+                Command::Launch(launch) => {
+                    arguments.clear();
+                    arguments.extend(launch.arguments());
+                    // SAFETY: as above, and it was vouched for when recorded.
+                    unsafe { launch.entry().launch(timeline.handle(), &launch.geometry, &arguments, event) }
+                }
             }
         })
     }

@@ -15,6 +15,7 @@ pub(super) enum Rigour {
 }
 
 /// The bytes that a parameter itself takes, or zero if that is unknown.
+#[inline]
 fn footprint(parameter: Parameter) -> u32 {
     match parameter.passing {
         Passing::Unknown | Passing::Value => parameter.ty.size,
@@ -55,6 +56,16 @@ pub(super) fn suits(wanted: Parameter, given: Parameter, rigour: Rigour) -> bool
 /// Checks the arguments of an unsafe launch.
 #[inline]
 pub(super) fn arguments(kernel: &str, wanted: &[Parameter], given: &[Lowered<'_>]) -> Result<()> {
+    let matches = |(wanted, argument): (&Parameter, &Lowered<'_>)| {
+        *wanted == argument.given || *wanted == Parameter::of_size(footprint(argument.given))
+    };
+    if wanted.len() == given.len() && wanted.iter().zip(given).all(matches) {
+        return Ok(());
+    }
+    compare(kernel, wanted, given)
+}
+
+fn compare(kernel: &str, wanted: &[Parameter], given: &[Lowered<'_>]) -> Result<()> {
     ensure!(
         wanted.len() == given.len(),
         Signature,
@@ -65,7 +76,7 @@ pub(super) fn arguments(kernel: &str, wanted: &[Parameter], given: &[Lowered<'_>
     for (number, (wanted, argument)) in (1..).zip(wanted.iter().zip(given)) {
         let rigour = if argument.unchecked { Rigour::SizeOnly } else { Rigour::Types };
         ensure!(
-            *wanted == argument.given || suits(*wanted, argument.given, rigour),
+            suits(*wanted, argument.given, rigour),
             Signature,
             "kernel `{kernel}` takes {wanted} as argument {number}, but it was given {}",
             describe(*wanted, argument)

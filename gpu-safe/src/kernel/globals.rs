@@ -20,7 +20,7 @@ impl Stream {
             InvalidInput,
             "`{name}` has {bytes} bytes, which is not a whole number of elements of {size}"
         );
-        let mut values = vec![T::zeroed(); bytes / size];
+        let mut values = bytemuck::zeroed_vec::<T>(bytes / size);
         // SAFETY: `values` has the variable's size, and `module` keeps the variable alive.
         unsafe { self.copy_global(Address::Host(values.as_mut_ptr().cast()), Address::Device(place), bytes) }
             .map(|()| values)
@@ -57,7 +57,8 @@ impl Stream {
         }
         let timeline = self.timeline();
         // SAFETY: the caller vouches for both ends, and the work has ended when this returns.
-        unsafe { timeline.backend().transfer(timeline.handle(), &Transfer::Copy { dst, src, bytes })? };
-        timeline.synchronize().inspect_err(|_| timeline.settle())
+        timeline.complete(None, || unsafe {
+            timeline.backend().transfer_and_wait(timeline.handle(), &Transfer::Copy { dst, src, bytes })
+        })
     }
 }

@@ -102,9 +102,41 @@ impl Grid {
         Self { cooperative: true, ..self }
     }
 
+    /// What [`resolve`](Self::resolve) gives for the usual grid, of one axis with no extras, in a
+    /// fraction of the time. `None` for any other, and for one that is empty or wrong.
+    #[inline]
+    pub(super) fn resolve_plain(&self, device: &Device, kernel: &EntryInfo, exact: bool) -> Option<Geometry> {
+        if self.rank != 1
+            || self.offset[0] != 0
+            || self.cluster.is_some()
+            || self.cooperative
+            || kernel.required_block.is_some()
+        {
+            return None;
+        }
+        let (limits, size) = (device.limits(), self.size[0]);
+        let threads = self.block.unwrap_or_else(|| self.choose_block(device, kernel, exact))[0];
+        if threads == 0 || threads > limits.max_block()[0].min(limits.max_block_threads()) {
+            return None;
+        }
+        let blocks = if self.counts_blocks { size } else { size.div_ceil(threads) };
+        let all = blocks.checked_mul(threads)?;
+        let fits = (1..=limits.max_blocks()[0]).contains(&blocks) && (self.counts_blocks || !exact || all == size);
+        let (blocks, block) = ([blocks, 1, 1], [threads, 1, 1]);
+        fits.then_some(Geometry {
+            rank: 1,
+            blocks,
+            block,
+            offset: [0; 3],
+            shared_bytes: 0,
+            cluster: None,
+            cooperative: false,
+        })
+    }
+
     /// Checks the grid and chooses what it leaves open. `None` if it has no threads.
     /// `shared_bytes` is all the launch's dynamic shared memory.
-    #[inline]
+    #[inline(never)]
     pub(super) fn resolve(
         &self,
         device: &Device,
@@ -218,8 +250,13 @@ impl Grid {
             return [side(0, budget), 1, 1];
         }
         // A warp along x keeps its loads together; the rest goes to y and z, and what they leave to x.
-        let x = side(0, budget.min(kernel.warp.max(32)));
-        let y = side(1, budget / x);
+        // But y and z take few blocks, so a very long one gets the threads that it needs first.
+        let need = |axis: usize| {
+            let least = self.size[axis].div_ceil(device.limits().max_blocks()[axis].max(1));
+            least.clamp(1, budget).next_power_of_two()
+        };
+        let x = side(0, (budget / (need(1) * need(2))).min(kernel.warp.max(32)));
+        let y = side(1, budget / (x * need(2)));
         let z = side(2, budget / (x * y));
         [side(0, budget / (y * z)), y, z]
     }

@@ -13,6 +13,8 @@ use crate::error::{Result, ensure};
 
 /// Compilers allow about as many.
 const MOST_DEPTH: usize = 200;
+/// A file with no guard that includes itself must stop that by a condition within this many rounds.
+const MOST_SELF_INCLUSIONS: usize = 3;
 
 pub(super) struct File {
     pub(super) name: String,
@@ -138,7 +140,12 @@ impl<'a> Inliner<'a> {
         let is_once = |directive: &Directive| directive.keyword == "pragma" && directive.rest == "once";
         let (once, guard) = (file.directives.iter().any(is_once), guard(&file.text, &file.directives));
         // A file that includes itself, by however long a way, is stopped there by its guard.
-        if self.settled.contains_key(&at) || self.open.contains(&at) {
+        let nested = self.open.iter().filter(|open| **open == at).count();
+        if self.settled.contains_key(&at) || nested != 0 && (once || guard.is_some()) {
+            return Ok(());
+        }
+        if nested == MOST_SELF_INCLUSIONS {
+            let _ = writeln!(self.out, "#error a header includes itself more than {MOST_SELF_INCLUSIONS} deep");
             return Ok(());
         }
         ensure!(

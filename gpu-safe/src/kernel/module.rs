@@ -100,6 +100,9 @@ impl Module {
         let by_name = kernels.binary_search_by(|kernel| kernel.name.as_str().cmp(name)).ok().map(|at| &kernels[at]);
         let listed = by_name.or_else(|| kernels.iter().find(|kernel| kernel.symbol == name));
         let symbol = listed.map_or(name, |kernel| &kernel.symbol);
+        if symbol.is_empty() {
+            return Err(self.lacks(name));
+        }
         let known = lock(&self.loaded.entries).get(symbol).cloned();
         let entry = match known {
             Some(entry) => entry,

@@ -12,7 +12,7 @@ use super::check::{Rigour, suits};
 use super::{Function, Grid, Module, Shared};
 use crate::backend::{Parameter, Passing};
 use crate::error::{Result, ensure};
-use crate::memory::{Readable, Writable};
+use crate::memory::{Buffer, Readable, SliceMut};
 use crate::stream::Stream;
 
 /// In a [`Kernel`]'s signature, an input: the two parameters `const T*` and a `u64` length.
@@ -20,6 +20,9 @@ use crate::stream::Stream;
 pub struct In<T>(PhantomData<fn() -> T>);
 
 /// In a [`Kernel`]'s signature, an output that may be read too: `T*` and a `u64` length.
+///
+/// `Out<MaybeUninit<T>>` takes an uninitialised buffer instead, and promises that the kernel reads
+/// only what it has written.
 #[derive(Debug)]
 pub struct Out<T>(PhantomData<fn() -> T>);
 
@@ -60,7 +63,7 @@ impl<T: Pod> Bind<T> for T {
 
 macro_rules! arrays {
     ($($item:ident: $passing:ident,)*) => {$(
-        impl<T: Pod> Declare for $item<T> {
+        impl<T: 'static> Declare for $item<T> {
             fn declare(all: &mut Vec<Declared>) {
                 let name = format!("{}<{}>", stringify!($item), type_name::<T>());
                 all.push(Declared(Parameter { passing: Passing::$passing, ty: type_of::<T>() }, name.clone()));
@@ -92,7 +95,14 @@ impl<'a, T: Pod, A: Readable<'a, T> + Lower> Bind<A> for In<T> {
     }
 }
 
-impl<'a, T: Pod, A: Writable<'a, T> + Lower> Bind<A> for Out<T> {
+/// A mutable borrow of elements that are exactly `T`.
+pub trait Exclusive<T>: Lower {}
+
+impl<T: 'static> Exclusive<T> for &mut Buffer<T> {}
+impl<T: 'static> Exclusive<T> for SliceMut<'_, T> {}
+impl<T: 'static> Exclusive<T> for &mut SliceMut<'_, T> {}
+
+impl<T, A: Exclusive<T>> Bind<A> for Out<T> {
     #[inline]
     fn bind(argument: &A) -> Lowered<'_> {
         with_length::<T>(argument.lower())
@@ -119,7 +129,7 @@ pub trait BindAll<A> {
 pub trait Signature: DeclareAll {}
 
 /// A [`Signature`] that takes the tuple of arguments `A`: for each `In` something
-/// [`Readable`], for each `Out` something [`Writable`], and for the rest their own type.
+/// [`Readable`], for each `Out` a mutable borrow, and for the rest their own type.
 #[diagnostic::on_unimplemented(message = "a kernel with the signature `{Self}` does not take `{A}`")]
 pub trait Accepts<A>: Signature + BindAll<A> {}
 
@@ -154,10 +164,11 @@ impl Module {
     ///
     /// # Safety
     ///
-    /// The kernel has no undefined behaviour with *any* grid, any values, any lengths, and any
-    /// contents of its buffers and its module's globals. Above all, it stays inside the lengths that
-    /// it is given, and writes only through `Out` and `Shared`. Where the driver can't tell the
-    /// parameters, `S` matches them.
+    /// With *any* grid, values, lengths, and contents of its buffers and its module's globals, the
+    /// kernel stays inside the lengths that it is given, writes only through `Out`, `Shared` and those
+    /// globals, and reaches each barrier with all threads of a block. Threads may race on elements,
+    /// as they do when a kernel of one axis gets a grid of two, if that only makes values wrong.
+    /// Where the driver can't tell the parameters, `S` matches them.
     pub unsafe fn kernel<S: Signature>(&self, name: &str) -> Result<Kernel<S>> {
         let function = self.function(name)?;
         function.check_declaration(&S::declare_all())?;

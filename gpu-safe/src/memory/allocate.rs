@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use super::{Block, Buffer, BufferOptions, CacheStats, Memory, Readable, Span, byte_size};
+use super::{Block, Buffer, BufferOptions, CacheStats, Memory, Readable, byte_size};
 use crate::backend::Placement;
 use crate::context::Context;
 use crate::error::{Error, ErrorKind, Rejected, Result, ensure, log_failure};
@@ -19,7 +19,7 @@ impl Stream {
 
     /// A buffer of `len` elements whose bytes are all zero.
     pub fn zeros<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
-        Ok(self.init_fill(self.uninit(len)?, T::zeroed())?)
+        self.init_zeros(self.uninit(len)?)
     }
 
     /// A buffer with nothing in it yet, which can be written but not read.
@@ -73,6 +73,11 @@ impl Stream {
         self.initialise(buffer, |all| self.fill(all, value))
     }
 
+    /// As `init_fill` with zero, without an element on the stack: one may be of any size.
+    pub(crate) fn init_zeros<T: Pod>(&self, buffer: Buffer<MaybeUninit<T>>) -> Result<Buffer<T>> {
+        Ok(self.initialise(buffer, |all| self.fill_bytes(all.bytes(), &[0]))?)
+    }
+
     fn initialise<T: Pod>(
         &self,
         mut buffer: Buffer<MaybeUninit<T>>,
@@ -80,7 +85,9 @@ impl Stream {
     ) -> Result<Buffer<T>, Rejected<Buffer<MaybeUninit<T>>>> {
         // A recorded write has not happened yet, and the buffer may be read before any replay.
         let written = write_all(&mut buffer).and_then(|()| match self.recorder() {
-            Some(_) => self.real().fill_bytes(Span::whole(&buffer.memory), &[0]),
+            Some(_) => self.real().fill_bytes(buffer.bytes(), &[0]).map(|()| {
+                buffer.memory.block().iter().for_each(|block| block.history().watch_for_writes());
+            }),
             None => Ok(()),
         });
         match written {
@@ -124,6 +131,9 @@ impl Context {
         );
         self.parts().cache.count_miss();
         self.parts().timelines.reap();
+        if self.parts().cache.is_outrun() {
+            self.parts().timelines.drain()?;
+        }
         let (bin, capacity) = bin.map_or((None, bytes), |(bin, capacity)| (Some(bin), capacity));
         let is_full = |error: &Error| error.kind() == ErrorKind::OutOfMemory;
         match Block::allocate(self, capacity, placement, bin) {

@@ -2,7 +2,7 @@
 
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering, fence};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering, fence};
 use std::sync::{Arc, Mutex};
 
 use super::{BufferId, BufferOptions};
@@ -15,13 +15,21 @@ use crate::threads::{CALLBACKS, lock};
 
 type Callback = Box<dyn FnOnce() + Send>;
 
+/// A context's bytes from the driver.
+#[derive(Default)]
+pub(super) struct Ledger {
+    pub(super) reserved: AtomicUsize,
+    /// The part of those that only unfinished work still holds.
+    pub(super) retiring: AtomicUsize,
+}
+
 /// Frees the allocation when dropped, which is only once it is idle.
 struct Idle {
     backend: Arc<dyn Backend>,
     allocation: Allocation,
     callbacks: Mutex<Vec<Callback>>,
-    /// The context's count of bytes that it has from the driver, and this allocation's share.
-    reserved: (Arc<AtomicU64>, u64),
+    ledger: Arc<Ledger>,
+    bytes: usize,
 }
 
 impl Drop for Idle {
@@ -29,7 +37,8 @@ impl Drop for Idle {
         // SAFETY: `Block` gave each stream that used the memory a reference to keep until its work
         // was complete, and this was the last.
         log_failure("free memory", unsafe { self.backend.free(self.allocation) });
-        self.reserved.0.fetch_sub(self.reserved.1, Ordering::Relaxed);
+        self.ledger.reserved.fetch_sub(self.bytes, Ordering::Relaxed);
+        self.ledger.retiring.fetch_sub(self.bytes, Ordering::Relaxed);
         lock(&self.callbacks).drain(..).for_each(call_later);
     }
 }
@@ -50,6 +59,8 @@ pub(crate) struct Block {
     watched: AtomicBool,
     /// A buffer has it. Cleared only while a graph has it too; the cache's blocks keep it set.
     held: AtomicBool,
+    /// The graph whose temporary it is, unless another graph has used it; otherwise zero.
+    owner: AtomicU64,
     idle: ManuallyDrop<Idle>,
 }
 
@@ -62,8 +73,8 @@ impl Block {
     ) -> Result<Arc<Self>> {
         let backend = context.parts().backend.clone();
         let allocation = backend.allocate(capacity, placement)?;
-        let reserved = context.parts().cache.reserved.clone();
-        reserved.fetch_add(capacity as u64, Ordering::Relaxed);
+        let ledger = context.parts().cache.ledger.clone();
+        ledger.reserved.fetch_add(capacity, Ordering::Relaxed);
         Ok(Arc::new(Self {
             history: History::default(),
             place: Place { memory: allocation.handle, offset: 0 },
@@ -72,12 +83,8 @@ impl Block {
             bin,
             watched: false.into(),
             held: true.into(),
-            idle: ManuallyDrop::new(Idle {
-                backend,
-                allocation,
-                callbacks: Mutex::default(),
-                reserved: (reserved, capacity as u64),
-            }),
+            owner: 0.into(),
+            idle: ManuallyDrop::new(Idle { backend, allocation, callbacks: Mutex::default(), ledger, bytes: capacity }),
         }))
     }
 
@@ -111,10 +118,24 @@ impl Block {
         self.held.store(false, Ordering::Release);
     }
 
-    /// Takes a graph's block for a new buffer, if no buffer has it and it suits.
-    pub(crate) fn claim(&self, bytes: usize, placement: Placement) -> bool {
+    /// Makes it a temporary of `graph`, which may then [`claim`](Self::claim) it again.
+    pub(crate) fn own(&self, graph: u64) {
+        self.owner.store(graph, Ordering::Relaxed);
+    }
+
+    /// Notes that `graph` uses it. What two graphs use, neither may give to a new buffer.
+    pub(crate) fn used_by(&self, graph: u64) {
+        if self.owner.load(Ordering::Relaxed) != graph {
+            self.own(0);
+        }
+    }
+
+    /// Takes a temporary of `graph` for a new buffer, if no buffer has it and it suits.
+    pub(crate) fn claim(&self, graph: u64, bytes: usize, placement: Placement) -> bool {
         let suits = placement == self.placement && (bytes..=bytes.saturating_mul(2).max(512)).contains(&self.capacity);
-        suits && self.is_reusable() && !self.held.swap(true, Ordering::AcqRel)
+        // The rest can change only while a buffer has it, so that is asked first.
+        let is_ours = !self.is_held() && self.owner.load(Ordering::Relaxed) == graph && self.is_reusable();
+        suits && is_ours && !self.held.swap(true, Ordering::AcqRel)
     }
 
     #[inline]
@@ -130,6 +151,7 @@ impl Drop for Block {
         }
         // SAFETY: this is the only place that takes it, and nothing follows a drop.
         let idle = Arc::new(unsafe { ManuallyDrop::take(&mut self.idle) });
+        idle.ledger.retiring.fetch_add(idle.bytes, Ordering::Relaxed);
         for (timeline, epoch) in self.history.pending() {
             timeline.keep(epoch, Box::new(idle.clone()));
             if *self.watched.get_mut() {

@@ -4,10 +4,10 @@
 //! out one that the stream won't have to wait for.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
-use super::Block;
+use super::block::{Block, Ledger};
 use crate::backend::{DeviceInfo, Placement};
 use crate::error::log_failure;
 use crate::order::Timeline;
@@ -17,12 +17,13 @@ const SMALLEST_BLOCK: usize = 512;
 /// How many of a bin's newest blocks, and of its oldest, are looked at. With this many blocks all
 /// busy on other streams, waiting for one beats making yet another.
 const SEARCH: usize = 16;
+/// Memory that awaits its free may pile up to the cache's limit, or to this if that is more.
+const LEAST_BACKLOG: usize = 64 << 20;
 
 pub(crate) struct Cache {
     limit: usize,
     largest_block: usize,
-    /// All bytes that the context has from the driver.
-    pub(super) reserved: Arc<AtomicU64>,
+    pub(super) ledger: Arc<Ledger>,
     state: Mutex<State>,
 }
 
@@ -87,7 +88,7 @@ impl Cache {
         let quarter = usize::try_from(device.memory_bytes / 4).unwrap_or(usize::MAX);
         let limit = limit.unwrap_or(if device.shares_host_memory { quarter.min(1 << 30) } else { quarter });
         let largest_block = limit.min(device.limits.max_allocation_bytes());
-        Self { limit, largest_block, reserved: Arc::default(), state: Mutex::default() }
+        Self { limit, largest_block, ledger: Arc::default(), state: Mutex::default() }
     }
 
     pub(crate) fn limit(&self) -> usize {
@@ -131,6 +132,11 @@ impl Cache {
         })
     }
 
+    /// Whether the host has run so far ahead of the device that it should wait before it takes more.
+    pub(super) fn is_outrun(&self) -> bool {
+        self.ledger.retiring.load(Ordering::Relaxed) > self.limit.max(LEAST_BACKLOG)
+    }
+
     pub(super) fn count_miss(&self) {
         lock(&self.state).misses += 1;
     }
@@ -169,7 +175,7 @@ impl Cache {
 
     pub(super) fn stats(&self) -> CacheStats {
         let State { cached, hits, misses, .. } = *lock(&self.state);
-        CacheStats { limit: self.limit, reserved: self.reserved.load(Ordering::Relaxed) as usize, cached, hits, misses }
+        CacheStats { limit: self.limit, reserved: self.ledger.reserved.load(Ordering::Relaxed), cached, hits, misses }
     }
 }
 

@@ -86,23 +86,21 @@ impl Stream {
         if bytes == 0 {
             return Ok(Flight::until(self.no_event()));
         }
-        let would_block = parts.staging.is_remote() && bytes <= MOST_BOUNCED_BYTES && !parts.pinned.holds(host, bytes);
-        // Finished transfers give their blocks back here. With no block to be had, the driver may block.
-        let bounce = would_block.then(|| {
-            self.timeline().reap();
-            parts.pinned.take(bytes).ok().map(Arc::new)
-        });
-        let bounce = bounce.flatten();
+        // Finished transfers give up their memory here, however large it is.
+        self.timeline().reap();
+        let would_block = parts.staging.is_on() && bytes <= MOST_BOUNCED_BYTES && !parts.pinned.holds(host, bytes);
+        // With no block to be had, the copy is left to the driver.
+        let bounce = would_block.then(|| parts.pinned.take(bytes).ok().map(Arc::new)).flatten();
         let through = bounce.as_ref().map_or(host, |block| block.start().as_ptr());
         // SAFETY: a block is ours alone and at least `bytes` long, and the stream keeps it until
         // the work is complete. The caller vouches for `host`.
-        unsafe {
+        let marker = unsafe {
             if access.write && bounce.is_some() {
                 through.copy_from_nonoverlapping(host, bytes);
             }
-            self.enqueue_now(&[access], access.with_host(through))?;
-        }
-        let event = self.record_surely();
+            self.enqueue_marked(&[access], access.with_host(through), Some(self.event_kind()))?
+        };
+        let event = self.event_at(marker);
         let Some(block) = bounce else { return Ok(Flight::until(event)) };
         event.keep(block.clone());
         let landing = (!access.write).then(|| Arc::new(Landing { bounce: Mutex::new(Some(block)), host, bytes }));

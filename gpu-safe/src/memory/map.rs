@@ -18,8 +18,9 @@ impl Stream {
     /// Makes `src` readable as a `[T]` until the guard is dropped. Blocks until the stream has
     /// reached it.
     ///
-    /// Nothing is copied on a CPU device, or for [`HostVisible`](crate::Placement::HostVisible)
-    /// memory on CUDA. Otherwise the bytes are brought to the host.
+    /// Nothing is copied for a whole buffer on a CPU device, or for
+    /// [`HostVisible`](crate::Placement::HostVisible) memory on CUDA. Otherwise the bytes are brought
+    /// to the host.
     #[doc(alias = "clEnqueueMapBuffer")]
     pub fn map<'a, T: Pod>(&self, src: impl Readable<'a, T>) -> Result<Mapped<'a, T>> {
         let mapped = Mapped::begin(self, src.span())?;
@@ -54,7 +55,7 @@ enum Way {
     /// The host can always reach the memory.
     Direct,
     Driver,
-    /// The driver has no maps, so this holds a copy.
+    /// The driver can't map it, so this holds a copy.
     Copy(HostBlock),
 }
 
@@ -82,13 +83,16 @@ impl<'a> Mapping<'a> {
             return Ok((unsafe { start.add(span.offset()) }, Way::Direct));
         }
         let (backend, handle) = (stream.timeline().backend(), stream.timeline().handle());
-        // SAFETY: the span is in bounds and not empty, and its history keeps it alive.
-        if let Some(start) = unsafe { backend.map(handle, span.place(), span.bytes(), write)? } {
+        // While any of an OpenCL buffer is mapped, no command may use the rest of it either.
+        if span.is_whole()
+            // SAFETY: the span is in bounds and not empty, and its history keeps it alive.
+            && let Some(start) = unsafe { backend.map(handle, span.place(), span.bytes(), write)? }
+        {
             return Ok((start, Way::Driver));
         }
         let copy = stream.context().parts().pinned.take(span.bytes())?;
         // SAFETY: the block is long enough, and `end` gives it to the stream to keep.
-        unsafe { backend.transfer(handle, &span.read().with_host(copy.start().as_ptr()))? };
+        unsafe { backend.transfer(handle, &span.read().with_host(copy.start().as_ptr()), None)? };
         Ok((copy.start(), Way::Copy(copy)))
     }
 
@@ -104,8 +108,8 @@ impl<'a> Mapping<'a> {
                 timeline.backend().unmap(timeline.handle(), access.span.place().memory, start)
             }),
             Way::Copy(copy) => {
-                // SAFETY: the stream keeps the block until the work is complete.
                 let written = if access.write {
+                    // SAFETY: the stream keeps the block until the work is complete.
                     unsafe { stream.enqueue_now(&[access], access.with_host(start.as_ptr())) }
                 } else {
                     Ok(())

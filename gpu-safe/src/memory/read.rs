@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 
 use super::access::ensure_same_length;
-use super::{Readable, Slice, Span};
+use super::{Readable, Slice, Span, pages};
 use crate::error::{Result, error};
 use crate::stream::Stream;
 
@@ -17,10 +17,10 @@ impl Stream {
         let (mut host, len) = (Vec::<T>::new(), src.bytes() / size_of::<T>());
         host.try_reserve_exact(len)
             .map_err(|_| error!(OutOfMemory, "the host has no room for a download of {} bytes", src.bytes()))?;
-        ask_for_huge_pages(host.as_mut_ptr().cast(), src.bytes());
+        pages::prefer_huge(host.as_mut_ptr().cast(), src.bytes());
         // SAFETY: the capacity is that of `src`, whose bytes are initialised and valid for any `Pod`.
         unsafe {
-            self.read_raw(host.as_mut_ptr().cast(), src)?;
+            self.read_raw(host.as_mut_ptr().cast(), src, true)?;
             host.set_len(len);
         }
         Ok(host)
@@ -61,30 +61,15 @@ impl Stream {
 
     pub(crate) fn read_bytes(&self, host: &mut [u8], src: Span<'_>) -> Result<()> {
         // SAFETY: `host` is borrowed mutably, and `part` keeps the copy within its length.
-        unsafe { self.read_raw(host.as_mut_ptr(), src.part(0, host.len())) }
+        unsafe { self.read_raw(host.as_mut_ptr(), src.part(0, host.len()), false) }
     }
 
     /// # Safety
     /// `host` can be written for the length of `src`, and nothing else uses it.
-    unsafe fn read_raw(&self, host: *mut u8, src: Span<'_>) -> Result<()> {
+    unsafe fn read_raw(&self, host: *mut u8, src: Span<'_>, is_fresh: bool) -> Result<()> {
         self.live("reading to the host")?;
         self.admit(src)?;
         // SAFETY: the caller vouches for `host`.
-        if src.bytes() == 0 { Ok(()) } else { unsafe { self.exchange(src.read(), host) } }
+        if src.bytes() == 0 { Ok(()) } else { unsafe { self.exchange(src.read(), host, is_fresh) } }
     }
 }
-
-/// Filling fresh memory is mostly page faults, and a huge page takes one where small ones take 512.
-#[cfg(target_os = "linux")]
-fn ask_for_huge_pages(start: *mut u8, bytes: usize) {
-    const HUGE_PAGE: usize = 2 << 20;
-    if bytes >= 2 * HUGE_PAGE {
-        let skip = start.addr().next_multiple_of(HUGE_PAGE) - start.addr();
-        // SAFETY: the range is whole pages inside the caller's allocation, and this advice changes
-        // no byte. If the kernel refuses it, the copy is only slower.
-        unsafe { libc::madvise(start.add(skip).cast(), (bytes - skip) / HUGE_PAGE * HUGE_PAGE, libc::MADV_HUGEPAGE) };
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-fn ask_for_huge_pages(_start: *mut u8, _bytes: usize) {}

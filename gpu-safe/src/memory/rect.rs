@@ -134,46 +134,50 @@ fn plan(
     Ok(Some((to, from, [dst.extent[0] * size, dst.extent[1], dst.extent[2]])))
 }
 
-/// The transfers that make up one copy: one, unless a pitch is beyond the drivers.
-fn transfers(
-    dst: Strided,
-    src: Strided,
-    extent @ [width, height, depth]: [usize; 3],
-) -> Box<dyn Iterator<Item = Transfer>> {
-    if dst.row.max(src.row) <= MOST_PITCH && (depth == 1 || dst.plane.max(src.plane) <= MOST_PITCH) {
-        return Box::new([Transfer::Rect { dst, src, extent }].into_iter());
-    }
-    let shifted = |side: Strided, y: usize, z: usize| match side.start {
-        Address::Host(start) => Address::Host(start.wrapping_add(z * side.plane + y * side.row)),
-        Address::Device(place) => Address::Device(place.plus(z * side.plane + y * side.row)),
+/// The transfers that make up one copy, between buffers of at least `room` bytes.
+///
+/// As a rule that is one. But CUDA limits pitches, and NVIDIA's OpenCL wants a buffer to have room for
+/// the padding after the last row and the last plane too; the last plane or row then goes by itself.
+fn transfers(dst: Strided, src: Strided, [width, height, depth]: [usize; 3], room: usize) -> Vec<Transfer> {
+    let shifted = |side: Strided, y: usize, z: usize, rows: usize| {
+        let bytes = z * side.plane + y * side.row;
+        let start = match side.start {
+            Address::Host(start) => Address::Host(start.wrapping_add(bytes)),
+            Address::Device(place) => Address::Device(place.plus(bytes)),
+        };
+        Strided { start, row: side.row, plane: side.row * rows }
     };
-    if dst.row.max(src.row) <= MOST_PITCH {
-        let plane = move |side: Strided, z| Strided { start: shifted(side, 0, z), ..side };
-        return Box::new((0..depth).map(move |z| Transfer::Rect {
-            dst: plane(dst, z),
-            src: plane(src, z),
-            extent: [width, height, 1],
-        }));
+    // How many of `count` planes or rows, so far apart, can go in one transfer.
+    let together = |count: usize, pitch: usize| match pitch.saturating_mul(count) {
+        _ if pitch > MOST_PITCH || count == 1 => 0,
+        padded if padded > room => count - 1,
+        _ => count,
+    };
+    let mut all = Vec::new();
+    let (planes, rows) = (together(depth, dst.plane.max(src.plane)), together(height, dst.row.max(src.row)));
+    all.extend((planes != 0).then_some(Transfer::Rect { dst, src, extent: [width, height, planes] }));
+    for z in planes..depth {
+        let (to, from) = (shifted(dst, 0, z, rows), shifted(src, 0, z, rows));
+        all.extend((rows != 0).then_some(Transfer::Rect { dst: to, src: from, extent: [width, rows, 1] }));
+        let row =
+            |y| Transfer::Copy { dst: shifted(dst, y, z, 1).start, src: shifted(src, y, z, 1).start, bytes: width };
+        all.extend((rows..height).map(row));
     }
-    let row = move |y, z| Transfer::Copy { dst: shifted(dst, y, z), src: shifted(src, y, z), bytes: width };
-    Box::new((0..depth).flat_map(move |z| (0..height).map(move |y| row(y, z))))
+    all
 }
 
 impl Stream {
-    /// A zeroed buffer for `[width, height]` or `[width, height, depth]` elements whose rows are
-    /// padded to the device's [`pitch_alignment`](crate::Limits::pitch_alignment), and its row
-    /// pitch in elements.
+    /// A zeroed buffer of `rows` rows of `width` elements, each padded to the device's
+    /// [`pitch_alignment`](crate::Limits::pitch_alignment), and its row pitch in elements. For a box,
+    /// give the rows of all its planes.
     #[doc(alias = "cuMemAllocPitch")]
-    pub fn pitched<T: Pod, const N: usize>(&self, extent: [usize; N]) -> Result<(Buffer<T>, usize)> {
-        let [width, height, depth] = three(extent, 1);
+    pub fn pitched<T: Pod>(&self, width: usize, rows: usize) -> Result<(Buffer<T>, usize)> {
         let alignment = self.context().device().limits().pitch_alignment();
         // The fewest elements that make a multiple of the alignment, which is a power of two.
         let step = alignment >> byte_size::<T>(1)?.trailing_zeros().min(alignment.trailing_zeros());
-        let sizes = width
-            .checked_next_multiple_of(step)
-            .and_then(|pitch| Some((pitch.checked_mul(height)?.checked_mul(depth)?, pitch)));
-        let (len, pitch) =
-            sizes.ok_or_else(|| error!(InvalidInput, "{extent:?} elements are more than any memory holds"))?;
+        let sizes = width.checked_next_multiple_of(step).and_then(|pitch| Some((pitch.checked_mul(rows)?, pitch)));
+        let (len, pitch) = sizes
+            .ok_or_else(|| error!(InvalidInput, "{rows} rows of {width} elements are more than any memory holds"))?;
         Ok((self.zeros(len)?, pitch))
     }
 
@@ -222,8 +226,9 @@ impl Stream {
     /// # Safety
     /// As for `transfer_and_wait`.
     unsafe fn exchange_rect(&self, access: Access<'_>, dst: Strided, src: Strided, extent: [usize; 3]) -> Result<()> {
+        let transfers = transfers(dst, src, extent, access.span.memory().bytes());
         // SAFETY: the caller vouches for the host memory.
-        transfers(dst, src, extent).try_for_each(|transfer| unsafe { self.transfer_and_wait(access, transfer) })
+        transfers.into_iter().try_for_each(|transfer| unsafe { self.transfer_and_wait(access, transfer) })
     }
 
     /// Copies a rectangle of `src` to one of `dst` with the same extent. Returns at once.
@@ -257,6 +262,9 @@ impl Stream {
             return self.copy_rect_bytes(size, (dst, dst_rect), packed);
         }
         let ((dst, to), (src, from)) = (to.within(dst), from.within(src));
-        transfers(to, from, extent).try_for_each(|transfer| self.enqueue(&[dst.write(), src.read()], transfer))
+        let room = dst.memory().bytes().min(src.memory().bytes());
+        transfers(to, from, extent, room)
+            .into_iter()
+            .try_for_each(|transfer| self.enqueue(&[dst.write(), src.read()], transfer))
     }
 }

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use super::{Access, Block, Span};
-use crate::backend::{Address, Argument, Entry, Geometry, Placement, Transfer};
+use crate::backend::{Address, Argument, Attach, Entry, EventKind, Geometry, Placement, Transfer};
 use crate::error::Result;
-use crate::order::Timeline;
+use crate::order::{Marker, Timeline};
 use crate::stream::Stream;
 
 /// Fills and device copies are cut to this size, since some drivers count their bytes in 32 bits.
-pub(super) const MOST_BYTES_AT_ONCE: usize = 1 << 30;
+pub(crate) const MOST_BYTES_AT_ONCE: usize = 1 << 30;
 
 /// A kernel, with whatever keeps it loaded.
 pub(crate) type KernelRef = Arc<dyn AsRef<dyn Entry> + Send + Sync>;
@@ -57,8 +57,24 @@ impl Stream {
     /// # Safety
     /// Host memory in `transfer` stays valid, and otherwise unused, until the work is complete.
     pub(super) unsafe fn enqueue_now(&self, accesses: &[Access<'_>], transfer: Transfer) -> Result<()> {
+        // SAFETY: the caller vouches for the host memory.
+        unsafe { self.enqueue_marked(accesses, transfer, None) }.map(drop)
+    }
+
+    /// See [`Timeline::submit_marked`].
+    ///
+    /// # Safety
+    /// As for `enqueue_now`.
+    pub(super) unsafe fn enqueue_marked(
+        &self,
+        accesses: &[Access<'_>],
+        transfer: Transfer,
+        wanted: Option<EventKind>,
+    ) -> Result<Option<Arc<Marker>>> {
+        let (timeline, uses) = (self.timeline(), accesses.iter().filter_map(|access| access.to_use()));
         // SAFETY: the accesses' histories keep the device memory alive, and the caller the rest.
-        self.ordered(accesses, |timeline| unsafe { timeline.backend().transfer(timeline.handle(), &transfer) })
+        let enqueue = |event: Attach<'_>| unsafe { timeline.backend().transfer(timeline.handle(), &transfer, event) };
+        timeline.submit_marked(uses, wanted, enqueue).map(|((), marker)| marker)
     }
 
     /// Runs `enqueue` after the work that conflicts with `accesses`.
@@ -68,7 +84,7 @@ impl Stream {
         enqueue: impl FnOnce(&Arc<Timeline>) -> Result<R>,
     ) -> Result<R> {
         let timeline = self.timeline();
-        timeline.submit(accesses.iter().filter_map(|access| access.to_use()), || enqueue(timeline))
+        timeline.submit(accesses.iter().filter_map(|access| access.to_use()), |_| enqueue(timeline))
     }
 
     /// Runs a transfer to its end.
@@ -76,9 +92,10 @@ impl Stream {
     /// # Safety
     /// Host memory in `transfer` is valid, and otherwise unused, for the length of the call.
     pub(super) unsafe fn transfer_and_wait(&self, access: Access<'_>, transfer: Transfer) -> Result<()> {
-        // SAFETY: the work has ended when this returns, also with an error.
-        unsafe { self.enqueue_now(&[access], transfer)? };
-        self.timeline().synchronize().inspect_err(|_| self.timeline().settle())
+        let timeline = self.timeline();
+        // SAFETY: the work has ended when `complete` returns, also with an error.
+        timeline
+            .complete(access.to_use(), || unsafe { timeline.backend().transfer_and_wait(timeline.handle(), &transfer) })
     }
 }
 

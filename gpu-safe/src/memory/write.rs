@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use super::access::ensure_same_length;
+use super::staging::SMALL_WRITE_BYTES;
 use super::{Block, BufferOptions, Memory, Span, Writable};
 use crate::backend::Placement;
 use crate::error::Result;
@@ -32,11 +33,19 @@ impl Stream {
         if let Some(recorder) = self.recorder() {
             return recorder.write(dst, host, &|| self.take_block(host.len(), Placement::Device));
         }
-        if self.write_aside(dst, host)? {
-            return Ok(());
+        // In two halves, the second is copied aside while the first is on the bus.
+        let mut done = 0;
+        if host.len() <= 2 * SMALL_WRITE_BYTES {
+            for piece in host.chunks(SMALL_WRITE_BYTES) {
+                if !self.write_aside(dst.part(done, piece.len()), piece)? {
+                    break;
+                }
+                done += piece.len();
+            }
         }
+        let (dst, host) = (dst.part(done, usize::MAX), &host[done..]);
         // SAFETY: `host` is borrowed for the call, and a write to the device only reads it.
-        unsafe { self.exchange(dst.write(), host.as_ptr().cast_mut()) }
+        if host.is_empty() { Ok(()) } else { unsafe { self.exchange(dst.write(), host.as_ptr().cast_mut(), false) } }
     }
 
     /// Writes to the start of a graph's own block, which is at least as long as `host`.

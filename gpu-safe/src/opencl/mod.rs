@@ -99,10 +99,10 @@ impl<T> Buffer<T> {
     #[doc(alias = "CL_MEM_REFERENCE_COUNT")]
     pub fn opencl_reference_count(&self) -> Result<u32> {
         let context = as_opencl::<ClContext>(&*self.context().parts().backend)?;
-        // SAFETY: `self` keeps the memory alive, and the count is a `cl_uint`.
         if self.is_empty() {
             Ok(0)
         } else {
+            // SAFETY: `self` keeps the memory alive, and the count is a `cl_uint`.
             unsafe { context.memory_count(self.bytes().place().memory, CL_MEM_REFERENCE_COUNT) }
         }
     }

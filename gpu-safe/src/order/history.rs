@@ -1,9 +1,10 @@
 //! Which streams have used which bytes of one allocation.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
+use super::recent::Recent;
 use super::spans::Spans;
 use super::{Epoch, Timeline};
 use crate::error::{Result, ensure};
@@ -16,13 +17,12 @@ const MOST_EAGER_USES: u32 = 1024;
 
 #[derive(Default)]
 pub(crate) struct History {
-    /// Twice the epoch, plus one for a write, of the latest use if that was of the whole
-    /// allocation; otherwise zero. A use that it covers has nothing to wait for or to note.
-    recent: AtomicU64,
+    recent: Recent,
     /// The id of the only timeline in `tracks`; zero for none and `u64::MAX` for several.
     users: AtomicU64,
     /// The length of `State::maps`.
     map_count: AtomicUsize,
+    written: AtomicBool,
     state: Mutex<State>,
 }
 
@@ -58,12 +58,17 @@ impl Use<'_> {
         self.start..self.end
     }
 
+    /// Whether the stream whose open epoch this is has nothing to wait for or to note.
+    #[inline]
+    pub(crate) fn is_noted(self, epoch: Epoch) -> bool {
+        self.history.recent.covers(epoch, self.range(), self.write)
+    }
+
     /// Makes `timeline` wait for conflicting work, and notes this use. True if the memory is
     /// likely to go to another stream next, so that an event right after the work would pay.
     #[inline]
     pub(super) fn acquire(self, timeline: &Arc<Timeline>, epoch: Epoch) -> Result<bool> {
-        let recent = self.history.recent.load(Ordering::Acquire);
-        if recent >> 1 == epoch && recent & 1 >= u64::from(self.write) {
+        if self.is_noted(epoch) {
             return Ok(false);
         }
         self.acquire_slowly(timeline)
@@ -100,8 +105,8 @@ impl Use<'_> {
         let epoch = self.note(&mut state, timeline);
         let eager = state.eager_left > 0;
         state.eager_left = state.eager_left.saturating_sub(1);
-        if whole && !eager && state.maps.is_empty() {
-            self.history.recent.store(epoch << 1 | u64::from(self.write), Ordering::Release);
+        if !eager {
+            self.history.recent.set(epoch, self.range(), self.write);
         }
         // A timeline's destructor may call the driver.
         drop((state, forgotten));
@@ -128,10 +133,13 @@ impl Use<'_> {
             track.reads.clear();
         }
         track.latest = epoch;
+        if self.write {
+            self.history.written.store(true, Ordering::Relaxed);
+        }
         if self.write { &mut track.writes } else { &mut track.reads }.set(&self.range(), epoch);
         let users = if state.tracks.len() == 1 { timeline.id() } else { u64::MAX };
         self.history.users.store(users, Ordering::Release);
-        self.history.recent.store(0, Ordering::Release);
+        self.history.recent.clear();
         epoch
     }
 
@@ -140,7 +148,7 @@ impl Use<'_> {
         let mut state = lock(&self.history.state);
         state.maps.push((self.range(), self.write));
         self.history.map_count.store(state.maps.len(), Ordering::Release);
-        self.history.recent.store(0, Ordering::Release);
+        self.history.recent.clear();
     }
 
     pub(crate) fn close_map(self) {
@@ -181,6 +189,18 @@ impl History {
         users == 0
             || users == timeline.id()
             || lock(&self.state).tracks.iter().all(|track| timeline.follows(&track.timeline, track.latest))
+    }
+
+    /// Starts [`was_written`](Self::was_written) afresh.
+    pub(crate) fn watch_for_writes(&self) {
+        let _state = lock(&self.state);
+        self.recent.clear();
+        self.written.store(false, Ordering::Relaxed);
+    }
+
+    /// Whether a write has been submitted since `watch_for_writes`.
+    pub(crate) fn was_written(&self) -> bool {
+        self.written.load(Ordering::Relaxed)
     }
 
     /// The work on this memory that is not known to be complete.

@@ -10,7 +10,9 @@
 
 mod history;
 mod marker;
+mod recent;
 mod spans;
+mod submit;
 mod timeline;
 mod timelines;
 mod watch;

@@ -2,11 +2,11 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
+use super::Marker;
 use super::watch::Watchers;
-use super::{Marker, Use};
-use crate::backend::{Backend, EventKind, Health, StreamHandle};
+use crate::backend::{Backend, EventHandle, EventKind, Health, StreamHandle};
 use crate::error::{Result, error, log_failure};
 use crate::process;
 use crate::threads::lock;
@@ -102,46 +102,51 @@ impl Timeline {
         self.completed.load(Ordering::Acquire) >= epoch
     }
 
-    /// Runs `enqueue` after making this stream wait for all work that conflicts with `uses`.
-    #[inline]
-    pub(crate) fn submit<'a, R>(
-        self: &Arc<Self>,
-        uses: impl Iterator<Item = Use<'a>> + Clone,
-        enqueue: impl FnOnce() -> Result<R>,
-    ) -> Result<R> {
-        let epoch = self.epoch();
-        let mut expect_crossing = false;
-        let result = uses
-            .clone()
-            .try_for_each(|used| used.acquire(self, epoch).map(|eager| expect_crossing |= eager))
-            .and_then(|()| enqueue());
-        if self.epoch() != epoch {
-            // An event was recorded meanwhile, perhaps ahead of this work or of its waits.
-            uses.for_each(|used| used.restamp(self));
-        }
-        if expect_crossing {
-            log_failure("record an event", self.mark(EventKind::Order));
-        }
-        result
-    }
-
     /// Closes the open epoch. The caller then records an event or synchronises.
-    fn close_epoch(&self) -> Epoch {
+    pub(super) fn close_epoch(&self) -> Epoch {
         let next = |_| Some(fresh_epoch());
         let (Ok(closed) | Err(closed)) = self.open.fetch_update(Ordering::SeqCst, Ordering::SeqCst, next);
         closed
+    }
+
+    /// Closes `epoch`, unless another thread has, and gives the epoch that this opens.
+    pub(super) fn close_if_open(&self, epoch: Epoch) -> Option<Epoch> {
+        let next = fresh_epoch();
+        self.open.compare_exchange(epoch, next, Ordering::SeqCst, Ordering::SeqCst).ok().map(|_| next)
     }
 
     /// Records an event after all work so far.
     pub(crate) fn mark(&self, kind: EventKind) -> Result<Arc<Marker>> {
         let mut markers = lock(&self.markers);
         let marker = self.record(&mut markers, kind)?;
+        self.thin_out(markers);
+        Ok(marker)
+    }
+
+    /// Takes the event of a command that was enqueued after `closed` was closed and `opened` opened.
+    /// `None` if an event or a synchronise has come since: it may be ahead of the command.
+    pub(super) fn adopt(
+        &self,
+        event: EventHandle,
+        kind: EventKind,
+        closed: Epoch,
+        opened: Epoch,
+    ) -> Option<Arc<Marker>> {
+        let marker = Arc::new(Marker { backend: self.backend.clone(), event, kind, epoch: closed });
+        let mut markers = lock(&self.markers);
+        (self.epoch() == opened).then(|| {
+            markers.pending.push_back(marker.clone());
+            self.thin_out(markers);
+            marker
+        })
+    }
+
+    fn thin_out(&self, markers: MutexGuard<'_, Markers>) {
         let crowded = markers.pending.len().is_multiple_of(REAP_INTERVAL);
         drop(markers);
         if crowded {
             log_failure("query an event", self.poll());
         }
-        Ok(marker)
     }
 
     fn record(&self, markers: &mut Markers, kind: EventKind) -> Result<Arc<Marker>> {
@@ -165,10 +170,12 @@ impl Timeline {
             return Ok(None);
         }
         let first = markers.pending.partition_point(|marker| marker.epoch < epoch);
-        match markers.pending.range(first..).find(|marker| !wake || marker.kind != EventKind::Order) {
-            Some(marker) => Ok(Some(marker.clone())),
-            None => self.record(&mut markers, if wake { EventKind::Wake } else { EventKind::Order }).map(Some),
+        if let Some(marker) = markers.pending.range(first..).find(|marker| !wake || marker.kind != EventKind::Order) {
+            return Ok(Some(marker.clone()));
         }
+        let marker = self.record(&mut markers, if wake { EventKind::Wake } else { EventKind::Order })?;
+        self.thin_out(markers);
+        Ok(Some(marker))
     }
 
     pub(super) fn first_waking_marker(&self) -> Option<Arc<Marker>> {

@@ -21,7 +21,7 @@ pub(super) struct Watchers {
 }
 
 impl Timeline {
-    /// Calls `watcher` on another thread when `epoch` completes or fails. It must not block.
+    /// Calls `watcher` when `epoch` completes or fails: at once, or on another thread. It must not block.
     pub(crate) fn watch(
         self: &Arc<Self>,
         epoch: Epoch,
@@ -30,6 +30,12 @@ impl Timeline {
         self.health().check()?;
         self.cover(epoch, true)?;
         let mut watchers = lock(&self.watchers);
+        // The thread may be asleep on a later marker, so it is not left to notice this.
+        if self.has_passed(epoch) && watchers.waiting.first_key_value().is_none_or(|((first, _), _)| *first > epoch) {
+            drop(watchers);
+            watcher(Ok(()));
+            return Ok(());
+        }
         if !watchers.served {
             let timeline = self.clone();
             WAITERS.run(move || timeline.serve_watchers())?;
@@ -55,7 +61,10 @@ impl Timeline {
             tell();
             // Markers are slept on in order: a watcher of an earlier one may arrive at any time.
             outcome = self.health().check().and_then(|()| {
-                let Some(marker) = self.first_waking_marker() else { return Ok(()) };
+                // Another thread may just have seen a watcher's marker complete, and taken it away.
+                let is_due =
+                    || lock(&self.watchers).waiting.keys().next().is_some_and(|(first, _)| self.has_passed(*first));
+                let Some(marker) = self.first_waking_marker().filter(|_| !is_due()) else { return Ok(()) };
                 // SAFETY: `marker` keeps its event alive, and it is not of kind `Order`.
                 unsafe { self.backend().sleep(marker.event)? };
                 self.advance(marker.epoch);

@@ -13,7 +13,7 @@ mod run;
 pub use child::{Ended, run_with_limit};
 pub use gate::Gate;
 pub use outcome::{Outcome, Stop, skip};
-pub use run::{Case, Rig, main, under_checker};
+pub use run::{Case, Rig, main, this_program, under_checker};
 
 /// Lists test functions. Those after `isolated:` each get a process of their own, which must end
 /// with status 0 and print nothing to standard error.

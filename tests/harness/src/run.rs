@@ -1,6 +1,8 @@
 //! Turning cases and devices into tests.
 
+use std::ffi::OsString;
 use std::process::{Command, ExitCode};
+use std::sync::LazyLock;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
@@ -71,6 +73,17 @@ pub fn under_checker() -> bool {
     std::env::var_os("GPU_SAFE_TEST_CHECKER").is_some_and(|value| !value.is_empty())
 }
 
+/// The Khronos loader cuts `OCL_ICD_FILENAMES` short in the process's own environment when it reads
+/// it, and a child would then find fewer platforms. So `main` saves the environment first.
+static ENVIRONMENT: LazyLock<Vec<(OsString, OsString)>> = LazyLock::new(|| std::env::vars_os().collect());
+
+/// A command that starts the test program again, in the environment that it was started in.
+pub fn this_program() -> std::io::Result<Command> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.envs(ENVIRONMENT.iter().cloned());
+    Ok(command)
+}
+
 fn selector(device: &Device) -> String {
     format!("{}:{}", device.api(), device.ordinal()).to_lowercase()
 }
@@ -93,7 +106,7 @@ impl Case {
     }
 
     fn run_in_child(&self, device: &Device) -> Outcome {
-        let mut command = Command::new(std::env::current_exe()?);
+        let mut command = this_program()?;
         let ended = run_with_limit(command.env(CHILD, format!("{} {}", selector(device), self.path())), LIMIT)?;
         match ended.stdout.lines().find_map(|line| line.strip_prefix(SKIPPED)) {
             _ if !ended.succeeded() || !ended.stderr.is_empty() => {
@@ -124,6 +137,7 @@ fn required_devices_are_present() -> Result<(), Failed> {
 
 /// Runs every case on every device, one at a time: held streams and a device's memory are shared.
 pub fn main(groups: &[&[Case]]) -> ExitCode {
+    LazyLock::force(&ENVIRONMENT);
     let cases = groups.concat();
     if let Ok(request) = std::env::var(CHILD) {
         return child(&cases, &request);

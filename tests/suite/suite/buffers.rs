@@ -25,6 +25,7 @@ cases! {
     a_copy_between_cuda_contexts_is_ordered_on_both_sides,
     the_release_callback_follows_the_last_work,
     the_reference_count_is_opencls,
+    an_element_may_be_larger_than_the_stack,
 }
 
 fn slices_of_slices_read_write_and_copy_their_own_range(Rig { stream, .. }: &Rig) -> Outcome {
@@ -73,7 +74,7 @@ fn sizes_that_overflow_or_exceed_the_device_are_errors(Rig { context, stream, ..
     assert_fails!(stream.zeros::<u64>(usize::MAX / 8 + 2), InvalidInput);
     assert_fails!(stream.uninit::<u8>(usize::MAX), InvalidInput);
     assert_fails!(context.pinned::<u32>(usize::MAX / 2), InvalidInput);
-    assert_fails!(stream.pitched::<u8, 2>([usize::MAX, 2]), InvalidInput);
+    assert_fails!(stream.pitched::<u8>(usize::MAX, 2), InvalidInput);
     assert_fails!(stream.uninit::<u8>(isize::MAX as usize), OutOfMemory, isize::MAX.to_string());
     assert_eq!(stream.download(&stream.zeros::<u8>(1)?)?, [0]);
     Ok(())
@@ -236,5 +237,11 @@ fn the_reference_count_is_opencls(rig: &Rig) -> Outcome {
     } else {
         assert_fails!(buffer.opencl_reference_count(), Unsupported);
     }
+    Ok(())
+}
+
+fn an_element_may_be_larger_than_the_stack(Rig { stream, .. }: &Rig) -> Outcome {
+    let huge = stream.zeros::<[[u8; 4096]; 4096]>(1)?;
+    assert_eq!(stream.get(huge.as_slice().as_bytes(), (16 << 20) - 1)?, 0);
     Ok(())
 }

@@ -10,6 +10,7 @@ cases! {
     memory_that_crosses_streams_does_not_pile_up,
     a_million_random_rounds_stay_bounded,
     a_full_device_takes_the_cache_back_and_then_names_the_sizes,
+    a_host_that_runs_ahead_is_held_back_before_memory_piles_up,
 }
 
 fn limited(rig: &Rig, bytes: usize) -> Outcome<Rig> {
@@ -131,5 +132,16 @@ fn a_full_device_takes_the_cache_back_and_then_names_the_sizes(rig: &Rig) -> Out
     assert_eq!(rig.stream.get(&rig.stream.zeros::<u8>(most)?, most - 1)?, 0);
     rig.context.trim()?;
     assert!(rig.context.free_memory()?.unwrap() as usize > most);
+    Ok(())
+}
+
+fn a_host_that_runs_ahead_is_held_back_before_memory_piles_up(rig: &Rig) -> Outcome {
+    let Rig { context, stream, .. } = limited(rig, 1 << 20)?;
+    let gate = Gate::hold(&stream)?;
+    gate.open_soon();
+    for _ in 0..60 {
+        drop(stream.zeros::<u8>(4 << 20)?);
+        assert!(context.cache_stats().reserved_bytes() <= 72 << 20, "{:?}", context.cache_stats());
+    }
     Ok(())
 }

@@ -1,7 +1,6 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::time::Duration;
 
 use gpu_safe::{CompileCache, ContextOptions, In, Out, Source};
@@ -149,12 +148,12 @@ const SHARED: &str = "GPU_SAFE_TEST_SHARED_CACHE";
 
 fn processes_share_a_cache(rig: &Rig) -> Outcome {
     skip(under_checker(), "it tests no device code")?;
-    let (folder, program) = (tempfile::tempdir()?, std::env::current_exe()?);
+    let folder = tempfile::tempdir()?;
     let case = format!("{}:{}::compile_cache::one_of_several_processes", rig.device.api(), rig.device.ordinal())
         .to_lowercase();
     let run = || {
         run_with_limit(
-            Command::new(&program)
+            gpu_test::this_program()?
                 .args(["--exact", &case])
                 .env(SHARED, "1")
                 .env("GPU_SAFE_COMPILE_CACHE", folder.path()),

@@ -15,6 +15,7 @@ cases! {
     callbacks_run_in_order_after_their_events,
     a_callback_may_panic_enqueue_and_drop_the_last_buffer,
     an_early_event_wakes_while_a_later_one_is_held,
+    a_callback_for_a_complete_event_does_not_wait_for_later_work,
 }
 
 pub(crate) const PATIENCE: Duration = Duration::from_secs(20);
@@ -136,4 +137,14 @@ fn an_early_event_wakes_while_a_later_one_is_held(Rig { context, stream, .. }: &
     assert!(told.try_recv().is_err());
     second_gate.open();
     Ok(told.recv_timeout(PATIENCE)?)
+}
+
+fn a_callback_for_a_complete_event_does_not_wait_for_later_work(Rig { stream, .. }: &Rig) -> Outcome {
+    let (early, (tell, told)) = (stream.record()?, mpsc::channel());
+    let _gate = Gate::hold(stream)?;
+    stream.record()?.on_complete(drop)?;
+    std::thread::sleep(MOMENT);
+    early.on_complete(move |outcome| tell.send(outcome).unwrap())?;
+    told.recv_timeout(PATIENCE)??;
+    Ok(())
 }

@@ -17,6 +17,8 @@ cases! {
     what_needs_the_device_cannot_be_recorded,
     recording_ends_on_a_panic_too,
     other_work_during_a_recording_stays_out_of_it,
+    a_temporary_that_another_graph_uses_is_not_reused,
+    a_temporary_written_outside_the_recording_is_refused,
 }
 
 /// Every kind of work that can be recorded.
@@ -205,5 +207,26 @@ fn other_work_during_a_recording_stays_out_of_it(Rig { context, stream: real, ..
     })?;
     (0..3).try_for_each(|_| graph.replay(real, (&mut recorded,)))?;
     assert_eq!([real.get(&recorded, 0)?, real.get(&direct, 0)?], [3, 1]);
+    Ok(())
+}
+
+fn a_temporary_that_another_graph_uses_is_not_reused(Rig { stream, .. }: &Rig) -> Outcome {
+    let (mut escaped, mut out) = (None, stream.zeros::<u8>(4)?);
+    let mut maker =
+        Graph::record(stream, |stream| stream.upload(&[1u8, 2, 3, 4]).map(|buffer| escaped = Some(buffer)))?;
+    let mut user = Graph::record(stream, |stream| stream.copy(&mut out, &escaped.take().unwrap()))?;
+    maker.replay(stream, ())?;
+    maker.update(stream, |stream| stream.zeros::<u8>(4).map(drop))?;
+    maker.replay(stream, ())?;
+    user.replay(stream, (&mut out,))?;
+    assert_eq!(stream.download(&out)?, [1, 2, 3, 4]);
+    Ok(())
+}
+
+fn a_temporary_written_outside_the_recording_is_refused(Rig { stream, .. }: &Rig) -> Outcome {
+    let mut out = stream.zeros::<u8>(2)?;
+    let recorded =
+        Graph::record(stream, |recording| recording.copy(&mut out, &stream.init_write(recording.uninit(2)?, &[1, 2])?));
+    assert_fails!(recorded, InvalidInput, "written on another");
     Ok(())
 }

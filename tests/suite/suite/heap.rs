@@ -48,9 +48,10 @@ fn launches_make_no_heap_allocation(Rig { context, stream, .. }: &Rig) -> Outcom
         // SAFETY: all three have 256 elements.
         unsafe { kernels.sum3.launch(stream, 256, (&mut out, &a, &b, 256u32))? };
         kernels.add.launch(stream, 128, (out.slice_mut(128..)?, a.slice(..128)?))?;
-        Ok(if round % 100 == 0 {
-            stream.synchronize()?
-        })
+        if round % 100 == 0 {
+            stream.synchronize()?;
+        }
+        Ok(())
     })?;
     assert_eq!((made, stream.download(out.slice(127..129)?)?), (0, vec![3, 4]));
     Ok(())

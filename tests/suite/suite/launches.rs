@@ -18,6 +18,8 @@ cases! {
     an_opencl_kernel_gets_exactly_its_threads,
     an_offset_shifts_the_global_id,
     a_kernel_tells_its_attributes,
+    a_vector_slice_works_where_only_rust_would_align_it,
+    a_write_only_output_may_be_uninitialised,
 }
 
 fn any_count_reaches_every_element_once(Rig { context, stream, .. }: &Rig) -> Outcome {
@@ -37,7 +39,7 @@ fn grids_of_two_and_three_axes_reach_every_cell_once(Rig { context, stream, .. }
     }";
     // SAFETY: the kernel tests its index against the length.
     let mark = unsafe { context.compile(Source::portable(text))?.kernel::<(Out<u32>, usize, usize, usize)>("mark")? };
-    for [w, h, d] in [[1, 1, 1], [67, 13, 1], [1, 3000, 1], [5, 7, 131]] {
+    for [w, h, d] in [[1, 1, 1], [67, 13, 1], [1, 3000, 1], [33, 2_200_000, 1], [5, 7, 131]] {
         let mut cells = stream.zeros::<u32>(w * h * d)?;
         mark.launch(stream, if d == 1 { Grid::from([w, h]) } else { Grid::from([w, h, d]) }, (&mut cells, w, h, d))?;
         assert!(stream.download(&cells)?.into_iter().eq(1..=(w * h * d) as u32), "{w} x {h} x {d}");
@@ -240,5 +242,27 @@ fn a_kernel_tells_its_attributes(Rig { device, context, .. }: &Rig) -> Outcome {
     } else {
         assert_fails!(function.max_resident_blocks(128, 0), Unsupported);
     }
+    Ok(())
+}
+
+fn a_vector_slice_works_where_only_rust_would_align_it(Rig { context, stream, .. }: &Rig) -> Outcome {
+    let text = "KERNEL void last(OUT(float4, v)) { if (global_id(0) < v_len) { float4 one = v[global_id(0)]; one.w = one.x; v[global_id(0)] = one; } }";
+    // SAFETY: the kernel tests its index against the length.
+    let last = unsafe { context.compile(Source::portable(text))?.kernel::<(Out<[f32; 4]>,)>("last")? };
+    let mut floats = stream.upload(&[0f32, 1.0, 2.0, 3.0, 4.0, 5.0])?;
+    last.launch(stream, 1, (floats.slice_mut(1..5)?.cast::<[f32; 4]>()?,))?;
+    assert_eq!(stream.download(&floats)?, [0.0, 1.0, 2.0, 3.0, 1.0, 5.0]);
+    Ok(())
+}
+
+fn a_write_only_output_may_be_uninitialised(Rig { context, stream, .. }: &Rig) -> Outcome {
+    let text = "KERNEL void iota(OUT(u32, x)) { if (global_id(0) < x_len) x[global_id(0)] = global_id(0); }";
+    // SAFETY: the kernel tests its index against the length, and reads nothing.
+    let iota =
+        unsafe { context.compile(Source::portable(text))?.kernel::<(Out<std::mem::MaybeUninit<u32>>,)>("iota")? };
+    let mut numbers = stream.uninit::<u32>(100)?;
+    iota.launch(stream, 100, (&mut numbers,))?;
+    // SAFETY: the kernel has written every element.
+    assert_eq!(stream.download(&unsafe { numbers.assume_init() })?, count(100));
     Ok(())
 }

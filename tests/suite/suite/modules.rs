@@ -6,6 +6,7 @@ use crate::kernels::{TEXT, native};
 cases! {
     a_module_lists_its_kernels_and_so_does_a_wrong_name,
     a_build_error_carries_the_log_with_the_users_line_numbers,
+    a_kernel_may_have_no_parameters,
     the_other_drivers_languages_are_unsupported,
     ptx_runs_whatever_its_comments_hold,
     ptx_that_is_too_new_names_both_versions,
@@ -63,6 +64,15 @@ fn a_build_error_carries_the_log_with_the_users_line_numbers(Rig { context, .. }
     assert!(blames(&error, "my file.gpu", 6) && blames(&error, "a.h", 3), "{error}");
     assert!(error.driver().is_some());
     assert_fails!(Err::<(), _>(error), Build, "could not build my file.gpu", "nonesuch", "unheard_of");
+    Ok(())
+}
+
+fn a_kernel_may_have_no_parameters(Rig { context, stream, .. }: &Rig) -> Outcome {
+    let module = context.compile(Source::portable(format!("KERNEL void idle(void) {{}}\n{}", storing("4"))))?;
+    // SAFETY: the kernel does nothing.
+    unsafe { module.kernel::<()>("idle")? }.launch(stream, 1, ())?;
+    assert_fails!(crate::signatures::declare::<(u32,)>(&module, "idle"), Signature, "takes 0");
+    assert_eq!(value_of(stream, &module)?, 4);
     Ok(())
 }
 

@@ -21,6 +21,7 @@ cases! {
     tokio_awaits_transfers_and_events_on_many_streams,
     a_cancelled_task_frees_nothing_early,
     a_handle_outlives_its_context,
+    a_finished_transfer_gives_up_its_memory_at_the_next,
 }
 
 fn every_kind_of_host_memory_comes_back(Rig { context, stream, .. }: &Rig) -> Outcome {
@@ -162,5 +163,17 @@ fn a_handle_outlives_its_context(rig: &Rig) -> Outcome {
         stream.read_async(vec![0; 3], &stream.upload(&[1u8, 2, 3])?)?
     };
     assert_eq!(pollster::block_on(pending)?, [1, 2, 3]);
+    Ok(())
+}
+
+fn a_finished_transfer_gives_up_its_memory_at_the_next(Rig { context, stream, .. }: &Rig) -> Outcome {
+    let (source, mut buffer) = (Arc::new(context.pinned::<u8>(64)?), stream.zeros::<u8>(64)?);
+    drop(stream.write_async(&mut buffer, source.clone())?);
+    // Only further transfers, and no wait, may notice that it has ended.
+    for _ in 0..20 {
+        std::thread::sleep(MOMENT / 3);
+        stream.write_async(&mut buffer, vec![0; 64])?;
+    }
+    assert_eq!(Arc::strong_count(&source), 1);
     Ok(())
 }

@@ -141,7 +141,8 @@ fn trap(stream: &Stream) -> Outcome {
         .context()
         .compile(Source::portable("KERNEL void k(u64 address) { *(GLOBAL volatile int*)address = 1; }"))?;
     // SAFETY: it isn't: the fault is what is tested, on a GPU, in a process of its own.
-    Ok(unsafe { module.function("k")?.launch(stream, Grid::blocks([1], [1]), (8u64,))? })
+    unsafe { module.function("k")?.launch(stream, Grid::blocks([1], [1]), (8u64,))? };
+    Ok(())
 }
 
 fn after_a_trap_everything_reports_it_and_drops(rig: &Rig) -> Outcome {

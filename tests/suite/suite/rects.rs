@@ -71,7 +71,7 @@ fn a_rectangle_outside_its_memory_is_refused(Rig { stream, .. }: &Rig) -> Outcom
 }
 
 fn pitched_rows_are_aligned(Rig { device, stream, .. }: &Rig) -> Outcome {
-    let (mut image, pitch) = stream.pitched::<[u8; 3], 2>([5, 4])?;
+    let (mut image, pitch) = stream.pitched::<[u8; 3]>(5, 4)?;
     assert!(pitch >= 5 && (pitch * 3).is_multiple_of(device.limits().pitch_alignment()) && image.len() == pitch * 4);
     stream.write_rect(&mut image, Rect::new([5, 4]).row_pitch(pitch), &[[1, 2, 3]; 20], Rect::new([5, 4]))?;
     assert_eq!(stream.download(image.slice(3 * pitch + 4..3 * pitch + 6)?)?, [[1, 2, 3], [0; 3]]);

@@ -8,6 +8,7 @@ cases! {
     a_sessions_calls_block_until_done,
     a_copy_shares_all_but_the_stream,
     each_given_device_gets_a_session,
+    a_session_makes_buffers_with_options,
 }
 
 fn a_session_goes_from_source_to_result(rig: &Rig) -> Outcome {
@@ -56,5 +57,14 @@ fn each_given_device_gets_a_session(rig: &Rig) -> Outcome {
         Build,
         rig.device.name()
     );
+    Ok(())
+}
+
+fn a_session_makes_buffers_with_options(rig: &Rig) -> Outcome {
+    let session = Session::new(&rig.device, Source::portable(TEXT))?;
+    let options = gpu_safe::BufferOptions::new().kernel_access(gpu_safe::KernelAccess::ReadOnly);
+    let (ones, zeros) = (session.upload_with(&[1u8], options)?, session.zeros_with::<u8>(1, options)?);
+    assert_eq!([session.download(&ones)?, session.download(&zeros)?], [[1], [0]]);
+    assert_eq!([ones.options(), zeros.options()], [options; 2]);
     Ok(())
 }

@@ -13,6 +13,7 @@ cases! {
     headers_that_include_each_other_are_read_once,
     an_option_reaches_the_compiler,
     input_that_is_not_source_is_refused_at_once,
+    a_header_may_include_itself_under_a_condition,
 }
 
 fn saved_forms(text: &str) -> Vec<Vec<u8>> {
@@ -115,5 +116,12 @@ fn input_that_is_not_source_is_refused_at_once(Rig { context, .. }: &Rig) -> Out
     assert_fails!(Source::file(&file), InvalidInput, "256 MiB");
     assert_fails!(context.compile(Source::portable(format!("#include {:?}", file.path()))), InvalidInput, "256 MiB");
     assert_fails!(context.compile(Source::portable("\nK\0E\0R\0N")), InvalidInput, "line 2", "UTF-16");
+    Ok(())
+}
+
+fn a_header_may_include_itself_under_a_condition(Rig { context, stream, .. }: &Rig) -> Outcome {
+    let header = "#ifndef ONCE\n#define ONCE\n#include \"self.h\"\n#else\n#define VALUE 2\n#endif";
+    let source = Source::portable(format!("#include \"self.h\"\n{}", storing("VALUE"))).header("self.h", header);
+    assert_eq!(value_of(stream, &context.compile(source)?)?, 2);
     Ok(())
 }

@@ -94,7 +94,7 @@ impl CudaContext {
 
     /// Makes this context current. On a thread that had none it stays so, which is what the CUDA
     /// runtime does too; a foreign one is back when the result is dropped.
-    #[inline]
+    #[inline(always)]
     fn enter(&self) -> Result<Pushed, gpu_sys::Error> {
         let mut current = ptr::null_mut();
         // SAFETY: `current` is a local, and `self` holds a reference to its context.

@@ -14,7 +14,7 @@ use gpu_sys::cuda::{
 use super::CudaContext;
 use super::context::is;
 use super::transfer::address;
-use crate::backend::{Adapter, Argument, Entry, EntryInfo, Geometry, Parameter, StreamHandle};
+use crate::backend::{Adapter, Argument, Attach, Entry, EntryInfo, Geometry, Parameter, StreamHandle};
 use crate::error::Result;
 
 /// A launch with up to this many parameters allocates nothing.
@@ -161,13 +161,21 @@ impl Entry for CudaEntry {
         &self.info
     }
 
-    unsafe fn launch(&self, stream: StreamHandle, geometry: &Geometry, arguments: &[Argument<'_>]) -> Result<()> {
+    unsafe fn launch(
+        &self,
+        stream: StreamHandle,
+        geometry: &Geometry,
+        arguments: &[Argument<'_>],
+        _: Attach<'_>,
+    ) -> Result<()> {
         // The core held each of these to a limit that the driver gave as an `int`.
         let [gx, gy, gz] = geometry.blocks.map(|n| n as c_uint);
         let [bx, by, bz] = geometry.block.map(|n| n as c_uint);
         let (function, stream, shared) = (self.handle(), stream.0 as _, geometry.shared_bytes as c_uint);
         self.context.call(|cu| {
-            self.allow(cu, geometry)?;
+            if geometry.shared_bytes != 0 || geometry.cluster.is_some() {
+                self.allow(cu, geometry)?;
+            }
             // SAFETY: the caller vouches for the kernel and its arguments, whose values the driver
             // has copied when the call returns.
             with_parameters(arguments, |parameters| unsafe {

@@ -130,9 +130,9 @@ impl Program for CudaProgram {
     fn entry(&self, symbol: &str) -> Result<Option<Box<dyn Entry>>> {
         let Ok(symbol) = CString::new(symbol) else { return Ok(None) };
         let mut function = ptr::null_mut();
-        // SAFETY: `self` owns the module, the name is a C string, and the pointer is to a local.
         if !self
             .context
+            // SAFETY: `self` owns the module, the name is a C string, and the pointer is to a local.
             .call(|cu| found(unsafe { cu.cuModuleGetFunction(&mut function, self.handle(), symbol.as_ptr()) }))?
         {
             return Ok(None);
@@ -148,8 +148,8 @@ impl Program for CudaProgram {
     fn global(&self, name: &str) -> Result<Option<(Place, usize)>> {
         let Ok(name) = CString::new(name) else { return Ok(None) };
         let (mut address, mut bytes) = (0, 0);
-        // SAFETY: `self` owns the module, the name is a C string, and the pointers are to locals.
         let exists = self.context.call(|cu| {
+            // SAFETY: `self` owns the module, the name is a C string, and the pointers are to locals.
             found(unsafe { cu.cuModuleGetGlobal_v2(&mut address, &mut bytes, self.handle(), name.as_ptr()) })
         })?;
         Ok(exists.then_some((Place { memory: MemHandle(address), offset: 0 }, bytes)))

@@ -5,7 +5,7 @@ use std::any::Any;
 use gpu_sys::cuda::{CUDA_MEMCPY3D, CUdeviceptr, CUmemorytype};
 
 use super::CudaContext;
-use crate::backend::{Address, Backend, Pattern, Place, StreamHandle, Strided, Transfer, Transfers};
+use crate::backend::{Address, Attach, Backend, Pattern, Place, StreamHandle, Strided, Transfer, Transfers};
 use crate::error::{Result, error};
 
 pub(super) fn address(place: Place) -> CUdeviceptr {
@@ -54,7 +54,7 @@ impl Transfers for CudaContext {
         matches!(pattern_bytes, 1 | 2 | 4)
     }
 
-    unsafe fn transfer(&self, stream: StreamHandle, transfer: &Transfer) -> Result<()> {
+    unsafe fn transfer(&self, stream: StreamHandle, transfer: &Transfer, _: Attach<'_>) -> Result<()> {
         use Address::{Device, Host};
         let stream = stream.0 as _;
         // SAFETY: the core checked each range, and the caller keeps the memory and the stream

@@ -8,11 +8,32 @@ use crate::backend::{Compiled, Dialect, Language, Modules, Unit};
 use crate::error::{Result, ensure, error};
 
 impl ClContext {
-    fn options(&self, options: impl Iterator<Item = String>) -> Result<CString> {
-        let ours = self.has_version(1, 2).then(|| "-cl-kernel-arg-info".to_owned());
-        let line = ours.into_iter().chain(options).collect::<Vec<_>>().join(" ");
+    fn options(&self, with_types: bool, options: &[String]) -> Result<CString> {
+        let ours = (with_types && self.has_version(1, 2)).then_some("-cl-kernel-arg-info");
+        let line = ours.into_iter().chain(options.iter().map(String::as_str)).collect::<Vec<_>>().join(" ");
         CString::new(line).map_err(|_| error!(InvalidInput, "an option has a NUL in it"))
     }
+}
+
+/// NVIDIA's compiler ignores `#line` in its log, and counts lines of the whole text as
+/// `<kernel>:57:`. This applies the markers.
+fn relocate(log: &str, text: &str) -> String {
+    let marker = |(at, line): (usize, &'_ str)| {
+        let (number, name) = line.strip_prefix("#line ")?.split_once(" \"")?;
+        Some((
+            at + 2,
+            number.parse::<usize>().ok()?,
+            name.strip_suffix('"')?.replace("\\\"", "\"").replace("\\\\", "\\"),
+        ))
+    };
+    let markers: Vec<_> = text.lines().enumerate().filter_map(marker).collect();
+    let moved = |line: &str| {
+        let (number, rest) = line.strip_prefix("<kernel>:")?.split_once(':')?;
+        let number = number.parse::<usize>().ok()?;
+        let (first, counts_as, name) = markers.iter().rev().find(|(first, ..)| *first <= number)?;
+        Some(format!("{name}:{}:{rest}", counts_as.saturating_add(number - first)))
+    };
+    log.lines().map(|line| moved(line).unwrap_or_else(|| line.to_owned())).collect::<Vec<_>>().join("\n")
 }
 
 impl Modules for ClContext {
@@ -42,16 +63,28 @@ impl Modules for ClContext {
         }
         // The core has put files in place already. Folders serve only `#include MACRO`.
         let folders = unit.include_dirs.iter().filter(is_word).map(|dir| format!("-I {dir}"));
-        let options = self.options(folders.chain(unit.options.iter().cloned()))?;
-        let (program, log) = ClProgram::from_source(self.clone(), &unit.text, &options)?;
-        let kernels = Some(signature::list(&self, &program, Some((unit, &options)))?);
-        Ok(Compiled { program: Arc::new(program), kernels, log, tools: Vec::new() })
+        let words: Vec<String> = folders.chain(unit.options.iter().cloned()).collect();
+        let (typed, untyped) = (self.options(true, &words)?, self.options(false, &words)?);
+        let built = ClProgram::from_source(self.clone(), &unit.text, &typed).or_else(|error| {
+            // Asked for the types of a kernel that has no parameters, NVIDIA's compiler writes PTX
+            // that its own assembler refuses. Such a module goes without its type checks.
+            if !error.log().is_some_and(|log| log.contains("ptxas") && log.contains("Parsing error")) {
+                return Err(error);
+            }
+            log::warn!("only the number of the arguments of {} will be checked", unit.name);
+            ClProgram::from_source(self.clone(), &unit.text, &untyped)
+        });
+        let (program, log) = built.map_err(|error| {
+            let log = relocate(error.log().unwrap_or_default(), &unit.text);
+            error.with_log(log)
+        })?;
+        let kernels = Some(signature::list(&self, &program, Some((unit, &typed)))?);
+        Ok(Compiled { program: Arc::new(program), kernels, log: relocate(&log, &unit.text), tools: Vec::new() })
     }
 
     unsafe fn load(self: Arc<Self>, image: &[u8], list: bool) -> Result<Compiled> {
         // SAFETY: the caller vouches for the image.
-        let (program, log) =
-            unsafe { ClProgram::from_binary(self.clone(), image, &self.options(std::iter::empty())?)? };
+        let (program, log) = unsafe { ClProgram::from_binary(self.clone(), image, &self.options(true, &[])?)? };
         let kernels = list.then(|| signature::list(&self, &program, None)).transpose()?;
         Ok(Compiled { program: Arc::new(program), kernels, log, tools: Vec::new() })
     }

@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex};
 
 use gpu_sys::opencl::*;
 
-use super::memory::Owned;
+use super::views::View;
 use super::{ClContext, query, signature};
-use crate::backend::{Argument, Entry, EntryInfo, Geometry, MemHandle, StreamHandle};
+use crate::backend::{Argument, Attach, Entry, EntryInfo, Geometry, StreamHandle};
 use crate::error::{Result, log_failure};
 use crate::threads::lock;
 
@@ -34,8 +34,8 @@ impl ClKernel {
 
     pub(super) fn group_info<T: bytemuck::Pod>(&self, name: cl_kernel_work_group_info) -> Result<T> {
         let device = self.context.device.id();
-        // SAFETY: `self` owns the kernel, and `query` gives as many bytes as it says.
         self.context.call(|cl| {
+            // SAFETY: `self` owns the kernel, and `query` gives as many bytes as it says.
             query::value(|size, value, len| unsafe {
                 cl.clGetKernelWorkGroupInfo(self.handle(), device, name, size, value, len)
             })
@@ -53,7 +53,7 @@ impl Drop for ClKernel {
 pub(super) struct ClEntry {
     /// A kernel holds its arguments, so setting them and enqueueing must be one step. The list is
     /// room for the sub-buffers of that step.
-    kernel: Mutex<(ClKernel, Vec<MemHandle>)>,
+    kernel: Mutex<(ClKernel, Vec<Arc<View>>)>,
     info: EntryInfo,
 }
 
@@ -80,13 +80,19 @@ impl Entry for ClEntry {
         &self.info
     }
 
-    unsafe fn launch(&self, stream: StreamHandle, geometry: &Geometry, arguments: &[Argument<'_>]) -> Result<()> {
+    unsafe fn launch(
+        &self,
+        stream: StreamHandle,
+        geometry: &Geometry,
+        arguments: &[Argument<'_>],
+        event: Attach<'_>,
+    ) -> Result<()> {
         let (kernel, parts) = &mut *lock(&self.kernel);
         let threads = [0, 1, 2].map(|axis| geometry.blocks[axis] * geometry.block[axis]);
         let offset = if geometry.offset == [0; 3] { ptr::null() } else { geometry.offset.as_ptr() };
         // SAFETY: the caller vouches for the kernel and its arguments, and the core checked each
         // part's range and alignment. The driver has copied each value when its call returns.
-        let launched = kernel.context.call(|cl| unsafe {
+        let launched = kernel.context.enqueue(stream.0 as _, event, |cl, event| unsafe {
             for (index, argument) in (0..).zip(arguments) {
                 let memory: cl_mem;
                 let (size, value): (usize, *const c_void) = match argument {
@@ -98,14 +104,9 @@ impl Entry for ClEntry {
                         (size_of::<cl_mem>(), ptr::from_ref(&memory).cast())
                     }
                     Argument::Part { place, bytes } => {
-                        let region = cl_buffer_region { origin: place.offset, size: *bytes };
-                        memory = cl.clCreateSubBuffer(
-                            place.memory.0 as _,
-                            0,
-                            CL_BUFFER_CREATE_TYPE_REGION,
-                            ptr::from_ref(&region).cast(),
-                        )?;
-                        parts.push(MemHandle(memory as u64));
+                        let view = kernel.context.views.get(cl, *place, *bytes)?;
+                        memory = view.handle();
+                        parts.push(view);
                         (size_of::<cl_mem>(), ptr::from_ref(&memory).cast())
                     }
                 };
@@ -121,11 +122,10 @@ impl Entry for ClEntry {
                 block,
                 0,
                 ptr::null(),
-                ptr::null_mut(),
+                event,
             )
         });
-        // An enqueued launch holds references of its own to them.
-        parts.drain(..).for_each(|part| drop(Owned(&kernel.context, part.0 as cl_mem)));
+        parts.clear();
         launched
     }
 }

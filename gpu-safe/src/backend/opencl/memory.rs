@@ -10,7 +10,7 @@ use crate::backend::{Adapter, Allocation, Allocator, HostAllocation, MemHandle, 
 use crate::error::{Result, error, log_failure};
 
 /// One reference to a `cl_mem`, until it is handed on.
-pub(super) struct Owned<'a>(pub(super) &'a ClContext, pub(super) cl_mem);
+struct Owned<'a>(&'a ClContext, cl_mem);
 
 impl Owned<'_> {
     fn into_handle(self) -> MemHandle {
@@ -50,8 +50,8 @@ impl ClContext {
     /// # Safety
     /// `memory` is alive, and `name` is of a `cl_uint`.
     pub(crate) unsafe fn memory_count(&self, memory: MemHandle, name: cl_mem_info) -> Result<u32> {
-        // SAFETY: the caller keeps the memory alive, and `query` gives as many bytes as it says.
         self.call(|cl| {
+            // SAFETY: the caller keeps the memory alive, and `query` gives as many bytes as it says.
             query::value(|size, value, len| unsafe { cl.clGetMemObjectInfo(memory.0 as _, name, size, value, len) })
         })
     }
@@ -75,6 +75,8 @@ impl Allocator for ClContext {
     }
 
     unsafe fn free(&self, allocation: Allocation) -> Result<()> {
+        crate::process::ensure_not_fork()?;
+        self.views.forget(allocation.handle);
         // SAFETY: the caller gives up the memory.
         self.call(|cl| unsafe { cl.clReleaseMemObject(allocation.handle.0 as _) })
     }

@@ -55,8 +55,8 @@ impl ClProgram {
         let built = self
             .context
             .call(|cl| unsafe { cl.clBuildProgram(program, 1, &device, options.as_ptr(), None, ptr::null_mut()) });
-        // SAFETY: `self` owns the program, and `query` gives as many bytes as it says.
         let log = self.context.call(|cl| {
+            // SAFETY: `self` owns the program, and `query` gives as many bytes as it says.
             query::text(|size, value, len| unsafe {
                 cl.clGetProgramBuildInfo(program, device, CL_PROGRAM_BUILD_LOG, size, value, len)
             })

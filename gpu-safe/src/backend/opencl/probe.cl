@@ -18,7 +18,7 @@
     + __GPU_SAFE_IS(T, unsigned long, 8) + __GPU_SAFE_IS(T, float, 11) + __GPU_SAFE_DOUBLE(T))
 #define __GPU_SAFE_SIZE(T) (sizeof(T) < 65536 ? sizeof(T) : 0)
 #define __GPU_SAFE_BYTE(name, value) \
-    __kernel __attribute__((reqd_work_group_size((value) % 16 + 1, (value) / 16 % 16 + 1, 1))) void name(void) {}
+    __kernel __attribute__((reqd_work_group_size((value) % 16 + 1, (value) / 16 % 16 + 1, 1))) void name(int unused) {}
 #define __GPU_SAFE_PROBE(n, T) __GPU_SAFE_BYTE(gpu_safe_probe_##n##_0, __GPU_SAFE_SIZE(T)) \
     __GPU_SAFE_BYTE(gpu_safe_probe_##n##_1, __GPU_SAFE_SIZE(T) / 256) \
     __GPU_SAFE_BYTE(gpu_safe_probe_##n##_2, __GPU_SAFE_SCALAR(T))

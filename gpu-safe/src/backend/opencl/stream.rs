@@ -3,17 +3,20 @@
 use std::ffi::c_void;
 use std::ptr;
 use std::sync::{Arc, Condvar, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use gpu_sys::opencl::*;
 
 use super::{ClContext, query};
-use crate::backend::{Adapter, Backend, EventHandle, EventKind, Feature, Priority, StreamHandle, Streams};
+use crate::backend::{Adapter, Attach, Backend, EventHandle, EventKind, Feature, Priority, StreamHandle, Streams};
 use crate::error::{Result, error, log_failure};
 use crate::threads::lock;
 
 /// The specification has a callback run for a failed event too, but no sleeper relies on that alone.
 const RECHECK: Duration = Duration::from_millis(500);
+/// NVIDIA's driver looks for callbacks to run only every 20 ms, so there a sleeper also wakes by
+/// itself, after this share of the time that it has waited so far.
+const IMPATIENCE: u32 = 8;
 
 #[derive(Default)]
 struct Signal {
@@ -30,7 +33,41 @@ unsafe extern "system" fn raise(_event: cl_event, _status: cl_int, signal: *mut 
     signal.changed.notify_all();
 }
 
+impl ClContext {
+    /// Runs one enqueueing call, which is given the place for its event: null unless one is wanted.
+    #[inline]
+    pub(super) fn enqueue(
+        &self,
+        queue: cl_command_queue,
+        attach: Attach<'_>,
+        call: impl FnOnce(&'static OpenCl, *mut cl_event) -> Result<(), gpu_sys::Error>,
+    ) -> Result<()> {
+        let mut event = ptr::null_mut();
+        self.call(|cl| call(cl, if attach.is_some() { &raw mut event } else { ptr::null_mut() }))?;
+        if let Some(attach) = attach {
+            // The command is in flight, so this can't fail now. With no event, the core records one.
+            *attach = self.publish(queue, event).ok();
+        }
+        Ok(())
+    }
+
+    /// Until a queue is flushed, a query or another queue may wait for its new event for ever.
+    fn publish(&self, queue: cl_command_queue, event: cl_event) -> Result<EventHandle> {
+        let event = EventHandle(event as usize);
+        // SAFETY: the queue has just taken a command, and its owner still keeps it alive.
+        self.call(|cl| unsafe { cl.clFlush(queue) }).map(|()| event).inspect_err(|_| {
+            // SAFETY: nothing else has the event.
+            log_failure("release an event", unsafe { self.release_event(event, EventKind::Order) });
+        })
+    }
+}
+
 impl Streams for ClContext {
+    // On NVIDIA's driver, queues that wait for each other's markers hardly overlap at all.
+    fn attaches_events(&self) -> bool {
+        true
+    }
+
     fn create_stream(&self, priority: Priority, profiling: bool) -> Result<StreamHandle> {
         let (context, device) = (self.handle(), self.device.id());
         let flags = if profiling { CL_QUEUE_PROFILING_ENABLE } else { 0 };
@@ -60,7 +97,7 @@ impl Streams for ClContext {
         self.call(|cl| unsafe { cl.clFinish(stream.0 as _) })
     }
 
-    unsafe fn record(&self, stream: StreamHandle, kind: EventKind) -> Result<EventHandle> {
+    unsafe fn record(&self, stream: StreamHandle, _kind: EventKind) -> Result<EventHandle> {
         let (queue, mut event) = (stream.0 as _, ptr::null_mut());
         // SAFETY: the caller keeps the queue alive, and the pointer is to a local.
         self.call(|cl| unsafe {
@@ -70,13 +107,7 @@ impl Streams for ClContext {
                 cl.clEnqueueMarker(queue, &mut event)
             }
         })?;
-        let event = EventHandle(event as usize);
-        // Until a queue is flushed, a query or another queue may wait for its events for ever.
-        // SAFETY: as above.
-        self.call(|cl| unsafe { cl.clFlush(queue) })
-            // SAFETY: nothing else has the event.
-            .inspect_err(|_| log_failure("release an event", unsafe { self.release_event(event, kind) }))?;
-        Ok(event)
+        self.publish(queue, event)
     }
 
     unsafe fn enqueue_wait(&self, stream: StreamHandle, event: EventHandle) -> Result<()> {
@@ -119,9 +150,11 @@ impl Streams for ClContext {
         })
         // SAFETY: the driver refused the callback, so the reference is still ours.
         .inspect_err(|_| drop(unsafe { Arc::from_raw(given) }))?;
+        let (start, calls_back_late) = (Instant::now(), self.device.info().compute_capability.is_some());
         // SAFETY: the caller keeps the event alive.
         while !unsafe { self.query(event)? } {
-            let woken = signal.changed.wait_timeout_while(lock(&signal.raised), RECHECK, |raised| !*raised);
+            let nap = if calls_back_late { (start.elapsed() / IMPATIENCE).min(RECHECK) } else { RECHECK };
+            let woken = signal.changed.wait_timeout_while(lock(&signal.raised), nap, |raised| !*raised);
             if woken.map_or(true, |(raised, _)| *raised) {
                 // Some drivers call back just before they set the status.
                 // SAFETY: as above.

@@ -5,10 +5,12 @@ use std::ptr::{self, NonNull};
 use gpu_sys::opencl::*;
 
 use super::ClContext;
-use crate::backend::{Address, MOST_PATTERN, MemHandle, Place, StreamHandle, Strided, Transfer, Transfers};
+use crate::backend::{
+    Address, Attach, MOST_PATTERN, MemHandle, Place, StreamHandle, Streams, Strided, Transfer, Transfers,
+};
 use crate::error::{Result, error};
 
-/// Queues are in order, so no command has a wait list or gives an event.
+/// Queues are in order, so no command has a wait list.
 const NO_WAITS: *const cl_event = ptr::null();
 const NO_EVENT: *mut cl_event = ptr::null_mut();
 
@@ -24,11 +26,12 @@ unsafe fn copy_rect(
     dst: Strided,
     src: Strided,
     extent: [usize; 3],
+    event: *mut cl_event,
 ) -> Result<(), gpu_sys::Error> {
     use Address::{Device, Host};
     let origin = |side: Strided| match side.start {
         Host(_) => [0; 3],
-        Device(place) => [place.offset % side.row, place.offset % side.plane / side.row, place.offset / side.plane],
+        Device(place) => [place.offset, 0, 0],
     };
     let (to, from) = (origin(dst), origin(src));
     let (to, from, extent) = (to.as_ptr(), from.as_ptr(), extent.as_ptr());
@@ -49,7 +52,7 @@ unsafe fn copy_rect(
                 host.cast(),
                 0,
                 NO_WAITS,
-                NO_EVENT,
+                event,
             ),
             (Host(host), Device(place)) => cl.clEnqueueReadBufferRect(
                 queue,
@@ -65,7 +68,7 @@ unsafe fn copy_rect(
                 host.cast(),
                 0,
                 NO_WAITS,
-                NO_EVENT,
+                event,
             ),
             (Device(target), Device(source)) => cl.clEnqueueCopyBufferRect(
                 queue,
@@ -80,7 +83,7 @@ unsafe fn copy_rect(
                 dst.plane,
                 0,
                 NO_WAITS,
-                NO_EVENT,
+                event,
             ),
             (Host(_), Host(_)) => unreachable!("a transfer has an end on the device"),
         }
@@ -92,12 +95,12 @@ impl Transfers for ClContext {
         self.has_version(1, 2) && pattern_bytes.is_power_of_two() && pattern_bytes <= MOST_PATTERN
     }
 
-    unsafe fn transfer(&self, stream: StreamHandle, transfer: &Transfer) -> Result<()> {
+    unsafe fn transfer(&self, stream: StreamHandle, transfer: &Transfer, event: Attach<'_>) -> Result<()> {
         use Address::{Device, Host};
         let queue = stream.0 as _;
         // SAFETY: the core checked each range, and the caller keeps the memory and the queue
         // alive. The driver has copied a pattern when the call returns.
-        self.call(|cl| unsafe {
+        self.enqueue(queue, event, |cl, event| unsafe {
             match *transfer {
                 Transfer::Copy { dst, src, bytes } => match (dst, src) {
                     (Device(dst), Host(src)) => cl.clEnqueueWriteBuffer(
@@ -109,7 +112,7 @@ impl Transfers for ClContext {
                         src.cast(),
                         0,
                         NO_WAITS,
-                        NO_EVENT,
+                        event,
                     ),
                     (Host(dst), Device(src)) => cl.clEnqueueReadBuffer(
                         queue,
@@ -120,7 +123,7 @@ impl Transfers for ClContext {
                         dst.cast(),
                         0,
                         NO_WAITS,
-                        NO_EVENT,
+                        event,
                     ),
                     (Device(dst), Device(src)) => cl.clEnqueueCopyBuffer(
                         queue,
@@ -131,11 +134,11 @@ impl Transfers for ClContext {
                         bytes,
                         0,
                         NO_WAITS,
-                        NO_EVENT,
+                        event,
                     ),
                     (Host(_), Host(_)) => unreachable!("a transfer has an end on the device"),
                 },
-                Transfer::Rect { dst, src, extent } => copy_rect(cl, queue, dst, src, extent),
+                Transfer::Rect { dst, src, extent } => copy_rect(cl, queue, dst, src, extent, event),
                 Transfer::Fill { dst, ref pattern, bytes } => {
                     let pattern = pattern.bytes();
                     cl.clEnqueueFillBuffer(
@@ -147,11 +150,58 @@ impl Transfers for ClContext {
                         bytes,
                         0,
                         NO_WAITS,
-                        NO_EVENT,
+                        event,
                     )
                 }
             }
         })
+    }
+
+    // NVIDIA's driver takes a much slower way for ordinary memory when a call is not blocking.
+    unsafe fn transfer_and_wait(&self, stream: StreamHandle, transfer: &Transfer) -> Result<()> {
+        use Address::{Device, Host};
+        let queue = stream.0 as _;
+        // SAFETY: as in `transfer`.
+        unsafe {
+            match *transfer {
+                Transfer::Copy { dst: Host(dst), src: Device(src), bytes } => {
+                    let read = self.call(|cl| {
+                        cl.clEnqueueReadBuffer(
+                            queue,
+                            memory(src),
+                            CL_TRUE,
+                            src.offset,
+                            bytes,
+                            dst.cast(),
+                            0,
+                            NO_WAITS,
+                            NO_EVENT,
+                        )
+                    });
+                    // Only `clFinish` tells a fault of earlier work from a failure of this call.
+                    return read.or_else(|error| self.synchronize(stream).and(Err(error)));
+                }
+                // A blocking write promises only that the source has been read.
+                Transfer::Copy { dst: Device(dst), src: Host(src), bytes } => {
+                    let written = self.call(|cl| {
+                        cl.clEnqueueWriteBuffer(
+                            queue,
+                            memory(dst),
+                            CL_TRUE,
+                            dst.offset,
+                            bytes,
+                            src.cast(),
+                            0,
+                            NO_WAITS,
+                            NO_EVENT,
+                        )
+                    });
+                    return self.synchronize(stream).and(written);
+                }
+                _ => self.transfer(stream, transfer, None)?,
+            }
+            self.synchronize(stream)
+        }
     }
 
     unsafe fn map(

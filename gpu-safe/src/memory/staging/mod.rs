@@ -3,12 +3,15 @@
 //! A device can only reach page-locked memory, so a driver moves other memory through a buffer of
 //! its own, on one thread, at a fraction of the bus's speed. This does the same on several.
 
-mod lanes;
+mod crew;
+mod memcpy;
+mod pump;
 mod slots;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use crew::HostSide;
 use slots::{Slot, Slots};
 
 use super::Access;
@@ -17,33 +20,28 @@ use crate::error::Result;
 use crate::order::Timelines;
 use crate::stream::Stream;
 
-pub(crate) fn tune(i: usize) -> usize {
-    static T: once_cell::sync::Lazy<Vec<usize>> = once_cell::sync::Lazy::new(|| {
-        let mut v = vec![16 << 10, 256 << 10, 1 << 20, 1 << 20, 512 << 10, 256 << 10, 2 << 20, 0, 0];
-        for p in std::env::var("TUNE").unwrap_or_default().split(',') {
-            if let Some((a, b)) = p.split_once('=') {
-                v[a.parse::<usize>().unwrap()] = b.parse::<usize>().unwrap();
-            }
-        }
-        v
-    });
-    T[i]
-}
-
 const MOST_THREADS: usize = 12;
-/// Two slots for each thread, 48 MiB in all.
-const CHUNK_BYTES: usize = 2 << 20;
-/// Writes up to this size are set aside in page-locked memory, and don't block.
-const SMALL_WRITE_BYTES: usize = 256 << 10;
-/// The most that small writes in flight hold. With the chunks, that makes 64 MiB.
+/// The slots of large copies: 48 MiB in all.
+const SLOT_BYTES: usize = 4 << 20;
+const MOST_SLOTS: usize = 12;
+/// Enough for the bus to stay busy while every thread has a piece.
+const SLOTS_OF_ONE_COPY: usize = 8;
+/// Below these sizes the driver's own way is as fast.
+const LEAST_STAGED_READ: usize = 32 << 10;
+const LEAST_STAGED_WRITE: usize = 4 << 20;
+/// A shorter copy is over before a helper has woken. A longer one gets a thread for each quarter of this.
+const LEAST_SHARED: usize = 1 << 20;
+/// Writes up to the first size are set aside on the heap and those up to the second in page-locked
+/// memory, so that they don't block.
+const TINY_WRITE_BYTES: usize = 16 << 10;
+pub(super) const SMALL_WRITE_BYTES: usize = 64 << 10;
+/// The most that those in flight hold, half in each place. With the slots, that makes 64 MiB.
 const ASIDE_BYTES: usize = 16 << 20;
 
 pub(crate) struct Staging {
     /// Zero if copies are left to the driver.
     threads: usize,
-    /// The device is across a bus.
-    is_remote: bool,
-    chunks: Arc<Slots>,
+    large: Arc<Slots>,
     small: Arc<Slots>,
     /// Bytes on the heap for tiny writes in flight.
     on_heap: Arc<AtomicUsize>,
@@ -84,21 +82,20 @@ impl Staging {
         let cores = || std::thread::available_parallelism().map_or(1, usize::from);
         Self {
             threads: if is_remote { threads.unwrap_or(MOST_THREADS).min(MOST_THREADS).min(cores()) } else { 0 },
-            is_remote,
-            chunks: Arc::new(Slots::new(backend.clone(), CHUNK_BYTES, 2 * MOST_THREADS)),
+            large: Arc::new(Slots::new(backend.clone(), SLOT_BYTES, MOST_SLOTS)),
             small: Arc::new(Slots::new(backend, SMALL_WRITE_BYTES, ASIDE_BYTES / 2 / SMALL_WRITE_BYTES)),
             on_heap: Arc::default(),
         }
     }
 
-    /// Whether the driver may block in a copy of ordinary memory that is meant to be asynchronous.
-    pub(super) fn is_remote(&self) -> bool {
-        self.is_remote
+    /// False if the device shares the host's memory, or the user has turned staging off.
+    pub(super) fn is_on(&self) -> bool {
+        self.threads != 0
     }
 
     /// A copy of `host`, if it is small and there is room, if need be after reaping finished work.
     pub(super) fn set_aside(&self, host: &[u8], timelines: &Timelines) -> Option<Aside> {
-        if host.len() <= tune(0) {
+        if host.len() <= TINY_WRITE_BYTES {
             let reserve = |total: usize| Some(total + heap_cost(host.len())).filter(|total| *total <= ASIDE_BYTES / 2);
             let reserve = || self.on_heap.fetch_update(Ordering::Relaxed, Ordering::Relaxed, reserve).ok();
             reserve().or_else(|| {
@@ -107,7 +104,7 @@ impl Staging {
             })?;
             return Some(Aside::Heap(host.to_vec(), self.on_heap.clone()));
         }
-        if self.threads == 0 || host.len() > tune(1) {
+        if self.threads == 0 || host.len() > SMALL_WRITE_BYTES {
             return None;
         }
         let slot = self.small.take_idle().or_else(|| {
@@ -120,29 +117,38 @@ impl Staging {
     }
 
     pub(super) fn trim(&self) {
-        self.chunks.trim();
+        self.large.trim();
         self.small.trim();
     }
 }
 
 impl Stream {
     /// Copies between `access`, which is admitted and not empty, and host memory, and waits for it.
+    /// `is_fresh` says that the host memory has just been allocated.
     ///
     /// # Safety
     /// For the length of the call and of `access`, `host` can be read if that is a write to the
     /// device, and otherwise written; and nothing else writes it.
-    pub(super) unsafe fn exchange(&self, access: Access<'_>, host: *mut u8) -> Result<()> {
-        let (parts, bytes) = (self.context().parts(), access.span.bytes());
-        let least = if access.write { tune(2) } else { tune(3) };
-        if parts.staging.threads != 0
-            && bytes >= least
-            && !parts.pinned.holds(host, bytes)
-            && let Some(slots) = parts.staging.chunks.take_pair()
-        {
+    pub(super) unsafe fn exchange(&self, access: Access<'_>, host: *mut u8, is_fresh: bool) -> Result<()> {
+        let (parts, timeline, bytes) = (self.context().parts(), self.timeline(), access.span.bytes());
+        let (staging, least) = (&parts.staging, if access.write { LEAST_STAGED_WRITE } else { LEAST_STAGED_READ });
+        let pays = staging.threads != 0 && bytes >= least && !parts.pinned.holds(host, bytes);
+        let wanted = if pays { bytes.div_ceil(SLOT_BYTES).min(SLOTS_OF_ONE_COPY) } else { 0 };
+        let slots: Vec<Slot> = (0..wanted).map_while(|_| staging.large.take()).collect();
+        // With one slot for a longer copy, the host and the bus would take turns.
+        if slots.len() < wanted.clamp(1, 2) {
+            drop(slots);
             // SAFETY: the caller vouches for `host`.
-            return self.ordered(&[access], |_| unsafe { lanes::run(self, access, host, slots) });
+            return unsafe { self.transfer_and_wait(access, access.with_host(host)) };
         }
-        // SAFETY: the caller vouches for `host`.
-        unsafe { self.transfer_and_wait(access, access.with_host(host)) }
+        let helpers = if bytes < LEAST_SHARED { 0 } else { (bytes / (LEAST_SHARED / 4)).min(staging.threads) - 1 };
+        let (device, side) = (access.span.place(), HostSide { start: host, bytes, is_source: access.write, is_fresh });
+        // SAFETY: the caller vouches for `host`. The slots are idle, and after an error the stream keeps them.
+        let copied =
+            timeline.complete(access.to_use(), || unsafe { pump::run(timeline, device, side, &slots, helpers) });
+        if copied.is_err() {
+            timeline.keep(timeline.epoch(), Box::new(slots));
+        }
+        copied
     }
 }

@@ -65,10 +65,6 @@ impl Slots {
         })
     }
 
-    pub(super) fn take_pair(self: &Arc<Self>) -> Option<[Slot; 2]> {
-        Some([self.take()?, self.take()?])
-    }
-
     pub(super) fn trim(&self) {
         let mut state = lock(&self.state);
         let idle = std::mem::take(&mut state.idle);

@@ -1,7 +1,9 @@
 //! From source to a function in a new process, with and without the compile cache.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::LazyLock;
 use std::time::{SystemTime, UNIX_EPOCH};
 use std::{env, fs};
 
@@ -77,8 +79,13 @@ enum Case {
     DriverOnly,
 }
 
+/// The Khronos loader cuts `OCL_ICD_FILENAMES` short in the process's own environment when it reads
+/// it, and a child would then find fewer platforms. So `main` saves the environment first.
+pub(crate) static ENVIRONMENT: LazyLock<Vec<(OsString, OsString)>> = LazyLock::new(|| env::vars_os().collect());
+
 fn spawn(device: &Device, folder: &Path, nonce: u32, case: Case) -> Result<f64> {
     let output = Command::new(env::current_exe()?)
+        .envs(ENVIRONMENT.iter().cloned())
         .args([CHILD_FLAG, &format!("{}:{}", device.api(), device.ordinal()), &nonce.to_string()])
         .env("GPU_SAFE_COMPILE_CACHE", if case == Case::DriverOnly { "off".into() } else { folder.join("gpu-safe") })
         .env_remove("GPU_SAFE_COMPILE_CACHE_SIZE")

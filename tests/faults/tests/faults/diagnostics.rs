@@ -49,8 +49,8 @@ fn a_count_whose_bytes_wrap_is_refused_before_any_driver_call(lab: &Lab) -> Outc
             assert_fails!(stream.zeros::<u64>(len), InvalidInput, len.to_string());
             assert_fails!(stream.uninit::<u64>(len), InvalidInput);
             assert_fails!(stream.context().pinned::<u64>(len), InvalidInput);
-            assert_fails!(stream.pitched::<u64, 2>([len, 1]), InvalidInput);
-            assert_fails!(stream.pitched::<u64, 2>([1, len]), InvalidInput);
+            assert_fails!(stream.pitched::<u64>(len, 1), InvalidInput);
+            assert_fails!(stream.pitched::<u64>(1, len), InvalidInput);
         }
         Ok(())
     })?;
