@@ -95,6 +95,7 @@ impl Context {
     }
 
     /// The device that it opened.
+    #[inline]
     pub fn device(&self) -> &Device {
         &self.parts().device
     }

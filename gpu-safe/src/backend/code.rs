@@ -4,7 +4,7 @@ use std::any::Any;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Argument, Attach, Geometry, Parameter, Place, StreamHandle};
+use super::{Argument, Attach, Geometry, Parameter, Place, PlainArguments, StreamHandle};
 use crate::error::Result;
 
 /// The form of a [`Source`](crate::Source). Ask with [`Device::accepts`](crate::Device::accepts).
@@ -115,6 +115,14 @@ pub(crate) trait Entry: Any + Send + Sync {
         geometry: &Geometry,
         arguments: &[Argument<'_>],
         event: Attach<'_>,
+    ) -> Result<()>;
+    /// As `launch`, along one axis and with nothing else asked for.
+    unsafe fn launch_plain(
+        &self,
+        stream: StreamHandle,
+        blocks: usize,
+        threads: usize,
+        arguments: &PlainArguments,
     ) -> Result<()>;
     /// How many blocks of this size run at once on one compute unit, if the driver tells.
     fn resident_blocks(&self, _block_threads: usize, _shared_bytes: usize) -> Result<Option<usize>> {

@@ -18,6 +18,11 @@ impl Health {
         self.fault.get().map_or(Ok(()), |fault| Err(fault.clone()))
     }
 
+    #[inline]
+    pub(crate) fn is_good(&self) -> bool {
+        !process::is_fork() && self.fault.get().is_none()
+    }
+
     /// Turns a driver's error into ours. After a fault, every error is that fault.
     #[cold]
     pub(super) fn report(&self, kind: ErrorKind, cause: gpu_sys::Error) -> Error {

@@ -74,16 +74,19 @@ pub struct Limits {
 
 impl Limits {
     /// The most threads in one block (work-items in one work-group). A kernel may allow fewer.
+    #[inline]
     pub fn max_block_threads(&self) -> usize {
         self.block_threads
     }
 
     /// The largest block along each axis.
+    #[inline]
     pub fn max_block(&self) -> [usize; 3] {
         self.block
     }
 
     /// The most blocks along each axis of a grid.
+    #[inline]
     pub fn max_blocks(&self) -> [usize; 3] {
         self.blocks
     }
@@ -99,12 +102,14 @@ impl Limits {
     }
 
     /// The number of multiprocessors or compute units.
+    #[inline]
     pub fn compute_units(&self) -> usize {
         self.compute_units
     }
 
     /// A slice that starts at a multiple of this many bytes goes to a kernel as it is. Any other
     /// goes through a temporary copy. It is 1 on CUDA.
+    #[inline]
     pub fn argument_alignment(&self) -> usize {
         self.argument_alignment
     }
@@ -126,6 +131,8 @@ pub(crate) struct DeviceInfo {
     pub(crate) memory_bytes: u64,
     /// Its memory is the host's, so staging a copy would only add to it.
     pub(crate) shares_host_memory: bool,
+    /// A [`MemHandle`](super::MemHandle) plus an offset is the handle of the memory there.
+    pub(crate) has_flat_addresses: bool,
     pub(crate) uuid: Option<[u8; 16]>,
     pub(crate) pci: Option<PciAddress>,
     pub(crate) compute_capability: Option<(u32, u32)>,

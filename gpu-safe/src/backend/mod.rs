@@ -28,7 +28,9 @@ pub(crate) use health::Health;
 pub use info::{Api, DeviceKind, Feature, Limits};
 pub(crate) use info::{DeviceInfo, Discovery, PciAddress};
 pub(crate) use parameter::{Parameter, Passing, Scalar, Type};
-pub(crate) use work::{Address, Argument, Geometry, MOST_PATTERN, Pattern, Place, Step, Strided, Transfer};
+pub(crate) use work::{
+    Address, Argument, Geometry, MOST_PATTERN, Pattern, Place, PlainArguments, Step, Strided, Transfer,
+};
 
 use crate::error::Result;
 

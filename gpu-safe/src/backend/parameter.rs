@@ -95,6 +95,7 @@ impl Parameter {
     }
 
     /// The form in which the CUDA probe reports a parameter and the compile cache stores it.
+    #[inline]
     pub(crate) fn code(self) -> u64 {
         u64::from(self.ty.size) << 16 | (self.ty.scalar as u64) << 8 | self.passing as u64
     }

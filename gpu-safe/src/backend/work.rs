@@ -113,6 +113,13 @@ pub(crate) enum Argument<'a> {
     },
 }
 
+/// Arguments that are all plain values, memory as its handle: two arrays of `count` items.
+pub(crate) struct PlainArguments {
+    pub(crate) count: usize,
+    pub(crate) values: *const *const std::ffi::c_void,
+    pub(crate) sizes: *const usize,
+}
+
 /// One step of a graph.
 pub(crate) enum Step<'a> {
     Transfer(&'a Transfer),

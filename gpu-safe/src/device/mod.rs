@@ -92,6 +92,7 @@ impl Device {
     }
 
     /// The sizes that it allows.
+    #[inline]
     pub fn limits(&self) -> &Limits {
         &self.info().limits
     }

@@ -8,6 +8,7 @@ use std::mem::MaybeUninit;
 
 use bytemuck::Pod;
 
+use super::plain::Plain;
 use crate::backend::{Parameter, Passing, Scalar, Type};
 use crate::memory::{Access, Buffer, Slice, SliceMut, Span};
 
@@ -32,7 +33,7 @@ pub(crate) enum Value<'a> {
 }
 
 /// A Rust type as C would see it. The comparisons are all resolved at compile time.
-#[inline]
+#[inline(always)]
 pub(super) fn type_of<T: 'static>() -> Type {
     let pointer_sized = |narrow, wide| if size_of::<usize>() == 8 { wide } else { narrow };
     macro_rules! scalars {
@@ -178,6 +179,10 @@ impl<A: Lower> Lower for Unchecked<A> {
 }
 
 pub trait LowerAll {
+    fn push_all(&self, _plain: &mut Plain<'_>) -> bool {
+        false
+    }
+
     fn lower_all<R>(&self, then: impl FnOnce(&[Lowered<'_>]) -> R) -> R;
 }
 
@@ -209,6 +214,12 @@ macro_rules! args {
         impl<$($A: Arg),*> Args for ($($A,)*) {}
 
         impl<$($A: Arg),*> LowerAll for ($($A,)*) {
+            #[inline(always)]
+            fn push_all(&self, _plain: &mut Plain<'_>) -> bool {
+                let ($($a,)*) = self;
+                true $(&& _plain.push($a.lower()))*
+            }
+
             #[inline]
             fn lower_all<R>(&self, then: impl FnOnce(&[Lowered<'_>]) -> R) -> R {
                 let ($($a,)*) = self;

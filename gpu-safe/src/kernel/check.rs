@@ -15,7 +15,6 @@ pub(super) enum Rigour {
 }
 
 /// The bytes that a parameter itself takes, or zero if that is unknown.
-#[inline]
 fn footprint(parameter: Parameter) -> u32 {
     match parameter.passing {
         Passing::Unknown | Passing::Value => parameter.ty.size,
@@ -53,19 +52,16 @@ pub(super) fn suits(wanted: Parameter, given: Parameter, rigour: Rigour) -> bool
     }
 }
 
-/// Checks the arguments of an unsafe launch.
-#[inline]
-pub(super) fn arguments(kernel: &str, wanted: &[Parameter], given: &[Lowered<'_>]) -> Result<()> {
-    let matches = |(wanted, argument): (&Parameter, &Lowered<'_>)| {
-        *wanted == argument.given || *wanted == Parameter::of_size(footprint(argument.given))
-    };
-    if wanted.len() == given.len() && wanted.iter().zip(given).all(matches) {
-        return Ok(());
-    }
-    compare(kernel, wanted, given)
+/// Folds an argument's type into a number that stands for a whole list of types, starting from zero.
+/// For a tuple the compiler works it out, so a launch like the last costs one comparison.
+#[inline(always)]
+pub(super) fn digest(so_far: u64, argument: &Lowered<'_>) -> u64 {
+    let code = argument.given.code() << 1 | u64::from(argument.unchecked);
+    (so_far.rotate_left(29) ^ code).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
-fn compare(kernel: &str, wanted: &[Parameter], given: &[Lowered<'_>]) -> Result<()> {
+/// Checks the arguments of an unsafe launch.
+pub(super) fn arguments(kernel: &str, wanted: &[Parameter], given: &[Lowered<'_>]) -> Result<()> {
     ensure!(
         wanted.len() == given.len(),
         Signature,
@@ -74,9 +70,8 @@ fn compare(kernel: &str, wanted: &[Parameter], given: &[Lowered<'_>]) -> Result<
         given.len()
     );
     for (number, (wanted, argument)) in (1..).zip(wanted.iter().zip(given)) {
-        let rigour = if argument.unchecked { Rigour::SizeOnly } else { Rigour::Types };
         ensure!(
-            suits(*wanted, argument.given, rigour),
+            suits(*wanted, argument.given, if argument.unchecked { Rigour::SizeOnly } else { Rigour::Types }),
             Signature,
             "kernel `{kernel}` takes {wanted} as argument {number}, but it was given {}",
             describe(*wanted, argument)

@@ -2,7 +2,10 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::args::Lowered;
+use super::launch::uses;
 use super::{Args, Grid, Module, check};
 use crate::backend::{Entry, EntryInfo, Parameter};
 use crate::error::{Result, ensure, error};
@@ -33,6 +36,8 @@ pub(super) struct Inner {
     pub(super) name: String,
     /// `None` if the driver can't even count them.
     pub(super) parameters: Option<Vec<Parameter>>,
+    /// The [digest](check::digest) of the last arguments that suited them.
+    accepted: AtomicU64,
     pub(super) module: Module,
 }
 
@@ -44,7 +49,14 @@ impl AsRef<dyn Entry> for Inner {
 
 impl Function {
     pub(super) fn new(module: Module, name: &str, entry: Arc<dyn Entry>, parameters: Option<Vec<Parameter>>) -> Self {
-        Self(Arc::new(Inner { info: entry.info().clone(), entry, name: name.to_owned(), parameters, module }))
+        Self(Arc::new(Inner {
+            info: entry.info().clone(),
+            entry,
+            name: name.to_owned(),
+            parameters,
+            accepted: u64::MAX.into(),
+            module,
+        }))
     }
 
     /// Enqueues the kernel, after the work on other streams that conflicts with its buffers.
@@ -61,14 +73,28 @@ impl Function {
     #[doc(alias = "cuLaunchKernel", alias = "clEnqueueNDRangeKernel")]
     #[inline]
     pub unsafe fn launch(&self, stream: &Stream, grid: impl Into<Grid>, args: impl Args) -> Result<()> {
-        let grid = grid.into();
-        args.lower_all(|args| {
-            if let Some(parameters) = &self.0.parameters {
-                check::arguments(&self.0.name, parameters, args)?;
-            }
-            // SAFETY: the caller vouches for the kernel.
-            unsafe { self.launch_lowered(stream, &grid, args) }
-        })
+        let (grid, accepted) = (grid.into(), self.0.accepted.load(Ordering::Relaxed));
+        let restamp = |epoch| args.lower_all(|args| stream.timeline().recheck(epoch, uses(args)));
+        // SAFETY: the caller vouches for the kernel, and both ways compare the arguments.
+        unsafe {
+            self.launch_plain(stream, &grid, Some(accepted), |plain| args.push_all(plain), restamp).unwrap_or_else(
+                || {
+                    args.lower_all(|args| {
+                        self.check_arguments(args)?;
+                        self.launch_lowered(stream, grid, args)
+                    })
+                },
+            )
+        }
+    }
+
+    fn check_arguments(&self, args: &[Lowered<'_>]) -> Result<()> {
+        let digest = args.iter().fold(0, check::digest);
+        if self.0.accepted.load(Ordering::Relaxed) != digest {
+            self.0.parameters.iter().try_for_each(|wanted| check::arguments(self.name(), wanted, args))?;
+            self.0.accepted.store(digest, Ordering::Relaxed);
+        }
+        Ok(())
     }
 
     /// The name that it was asked for by.

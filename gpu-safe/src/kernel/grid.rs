@@ -102,41 +102,29 @@ impl Grid {
         Self { cooperative: true, ..self }
     }
 
-    /// What [`resolve`](Self::resolve) gives for the usual grid, of one axis with no extras, in a
-    /// fraction of the time. `None` for any other, and for one that is empty or wrong.
-    #[inline]
-    pub(super) fn resolve_plain(&self, device: &Device, kernel: &EntryInfo, exact: bool) -> Option<Geometry> {
-        if self.rank != 1
-            || self.offset[0] != 0
-            || self.cluster.is_some()
-            || self.cooperative
-            || kernel.required_block.is_some()
-        {
+    /// The blocks and the threads of each that [`resolve`](Self::resolve) gives for the usual grid, of
+    /// one axis with no extras. `None` for any other, and for one that is empty or wrong.
+    #[inline(always)]
+    pub(super) fn resolve_plain(&self, device: &Device, kernel: &EntryInfo, exact: bool) -> Option<(usize, usize)> {
+        let has_extras = self.offset[0] != 0 || self.shared_bytes != 0 || self.cluster.is_some() || self.cooperative;
+        if self.rank != 1 || has_extras || kernel.required_block.is_some() {
             return None;
         }
         let (limits, size) = (device.limits(), self.size[0]);
-        let threads = self.block.unwrap_or_else(|| self.choose_block(device, kernel, exact))[0];
-        if threads == 0 || threads > limits.max_block()[0].min(limits.max_block_threads()) {
+        let most = limits.max_block()[0].min(limits.max_block_threads());
+        let threads =
+            self.block.map_or_else(|| row(size, budget(device, kernel, size).min(most), exact), |block| block[0]);
+        if threads == 0 || threads > most {
             return None;
         }
         let blocks = if self.counts_blocks { size } else { size.div_ceil(threads) };
         let all = blocks.checked_mul(threads)?;
         let fits = (1..=limits.max_blocks()[0]).contains(&blocks) && (self.counts_blocks || !exact || all == size);
-        let (blocks, block) = ([blocks, 1, 1], [threads, 1, 1]);
-        fits.then_some(Geometry {
-            rank: 1,
-            blocks,
-            block,
-            offset: [0; 3],
-            shared_bytes: 0,
-            cluster: None,
-            cooperative: false,
-        })
+        fits.then_some((blocks, threads))
     }
 
     /// Checks the grid and chooses what it leaves open. `None` if it has no threads.
     /// `shared_bytes` is all the launch's dynamic shared memory.
-    #[inline(never)]
     pub(super) fn resolve(
         &self,
         device: &Device,
@@ -227,28 +215,15 @@ impl Grid {
         Ok(cluster.map(|blocks| blocks as u32))
     }
 
-    #[inline]
     fn choose_block(&self, device: &Device, kernel: &EntryInfo, exact: bool) -> [usize; 3] {
-        let (most, units) = (device.limits().max_block(), device.limits().compute_units());
-        let mut budget = kernel.best_block_threads;
-        // A launch too small to give each compute unit a block runs sooner in smaller ones.
-        while budget >= 2 * SMALLEST_SPREAD_BLOCK
-            && budget.is_multiple_of(64)
-            && budget.saturating_mul(units) > product(self.size)
-        {
-            budget /= 2;
+        let (most, budget) = (device.limits().max_block(), budget(device, kernel, product(self.size)));
+        if self.rank == 1 {
+            return [row(self.size[0], budget.min(most[0]), exact), 1, 1];
         }
         let side = |axis: usize, room: usize| {
             let (size, room) = (self.size[axis].max(1), room.min(most[axis]).max(1));
-            match (exact, axis) {
-                (true, _) => (1..=room.min(size)).rev().find(|side| size.is_multiple_of(*side)).unwrap_or(1),
-                (false, 0) if self.rank == 1 => room,
-                (false, _) => size.checked_next_power_of_two().map_or(room, |enough| enough.min(room)),
-            }
+            row(size, size.checked_next_power_of_two().map_or(room, |enough| enough.min(room)), exact)
         };
-        if self.rank == 1 {
-            return [side(0, budget), 1, 1];
-        }
         // A warp along x keeps its loads together; the rest goes to y and z, and what they leave to x.
         // But y and z take few blocks, so a very long one gets the threads that it needs first.
         let need = |axis: usize| {
@@ -260,6 +235,23 @@ impl Grid {
         let z = side(2, budget / (x * y));
         [side(0, budget / (y * z)), y, z]
     }
+}
+
+/// The most threads that a block should have in a launch of so many.
+#[inline]
+fn budget(device: &Device, kernel: &EntryInfo, threads: usize) -> usize {
+    let (mut budget, units) = (kernel.best_block_threads, device.limits().compute_units());
+    // A launch too small to give each compute unit a block runs sooner in smaller ones.
+    while budget >= 2 * SMALLEST_SPREAD_BLOCK && budget.is_multiple_of(64) && budget.saturating_mul(units) > threads {
+        budget /= 2;
+    }
+    budget
+}
+
+/// A block's side along an axis of `size` threads: all the `room`, or if `exact`, what divides `size`.
+#[inline]
+fn row(size: usize, room: usize, exact: bool) -> usize {
+    if exact { (1..=room.min(size)).rev().find(|side| size.is_multiple_of(*side)).unwrap_or(1) } else { room }
 }
 
 #[inline]

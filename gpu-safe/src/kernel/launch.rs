@@ -1,14 +1,15 @@
-//! The one way from checked arguments to the driver.
+//! The general way from checked arguments to the driver.
 
 use std::mem::MaybeUninit;
 
 use super::args::{Lowered, Value};
 use super::{Function, Grid};
-use crate::backend::{Argument, Attach, Geometry, MemHandle};
+use crate::backend::{Argument, MemHandle};
+use crate::context::Context;
 use crate::device::Device;
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::memory::{Access, BufferOptions, KernelAccess, Span};
-use crate::order::Timeline;
+use crate::order::Use;
 use crate::stream::Stream;
 
 /// A launch of up to this many arguments, each perhaps with a length, allocates nothing.
@@ -23,10 +24,20 @@ fn access<'a>(argument: &Lowered<'a>) -> Option<Access<'a>> {
     }
 }
 
+pub(super) fn uses<'a>(args: &[Lowered<'a>]) -> impl Iterator<Item = Use<'a>> + Clone {
+    args.iter().filter_map(access).filter_map(Access::to_use)
+}
+
+#[inline]
+pub(super) fn is_permitted(context: &Context, Access { span, write }: Access<'_>) -> bool {
+    let forbidden = if write { KernelAccess::ReadOnly } else { KernelAccess::WriteOnly };
+    span.memory().context() == context && span.memory().options().kernel_access != forbidden
+}
+
 /// Whether a kernel can be given a slice where it is. Besides what the driver asks, C may align an
 /// element more strictly than Rust does: `float4` to 16 bytes, and `[f32; 4]` to 4.
 #[inline]
-fn is_aligned(argument: &Lowered<'_>, span: Span<'_>, device: &Device) -> bool {
+pub(super) fn is_aligned(argument: &Lowered<'_>, span: Span<'_>, device: &Device) -> bool {
     let alignment = device.limits().argument_alignment().trailing_zeros().max(argument.given.ty.size.trailing_zeros());
     span.bytes() == 0 || span.offset().trailing_zeros() >= alignment
 }
@@ -42,7 +53,7 @@ fn reserve_shared(total: &mut usize, bytes: usize, align: usize) -> Argument<'st
 impl Function {
     /// # Safety
     /// As for [`launch`](Self::launch), and the arguments have been compared with the parameters.
-    pub(super) unsafe fn launch_lowered(&self, stream: &Stream, grid: &Grid, args: &[Lowered<'_>]) -> Result<()> {
+    pub(super) unsafe fn launch_lowered(&self, stream: &Stream, grid: Grid, args: &[Lowered<'_>]) -> Result<()> {
         let (kernel, context, timeline) = (&*self.0, stream.context(), stream.timeline());
         timeline.health().check()?;
         context.ensure_owns(kernel.module.context(), "kernel")?;
@@ -55,23 +66,19 @@ impl Function {
         };
         let (mut count, mut shared_bytes, mut aligned) = (0, grid.shared_bytes, true);
         let (device, exact) = (context.device(), kernel.module.loaded.exact_grids);
-        let (epoch, mut all_noted) = (timeline.epoch(), true);
         for (at, argument) in args.iter().enumerate() {
             match argument.value {
                 Value::Bytes(bytes) => slots[count].write(Argument::Bytes(bytes)),
-                Value::Memory(access @ Access { span, write }) => {
-                    let forbidden = if write { KernelAccess::ReadOnly } else { KernelAccess::WriteOnly };
-                    if span.memory().context() != context || span.memory().options().kernel_access == forbidden {
+                Value::Memory(access @ Access { span, .. }) => {
+                    if !is_permitted(context, access) {
                         return Err(self.refuse_buffer(access, at + 1));
                     }
-                    match access.to_use().inspect(|used| all_noted &= used.is_noted(epoch)) {
-                        None => slots[count].write(Argument::Memory(MemHandle(0))),
-                        Some(_) if span.is_whole() => slots[count].write(Argument::Memory(span.place().memory)),
-                        Some(_) => {
-                            aligned &= is_aligned(argument, span, device);
-                            slots[count].write(Argument::Part { place: span.place(), bytes: span.bytes() })
-                        }
-                    }
+                    aligned &= is_aligned(argument, span, device);
+                    slots[count].write(match span.bytes() {
+                        0 => Argument::Memory(MemHandle(0)),
+                        _ if span.is_whole() => Argument::Memory(span.place().memory),
+                        bytes => Argument::Part { place: span.place(), bytes },
+                    })
                 }
                 Value::Shared { bytes, align } => slots[count].write(reserve_shared(&mut shared_bytes, bytes, align)),
             };
@@ -84,19 +91,6 @@ impl Function {
         // SAFETY: the loop has written the first `count` slots.
         let arguments = unsafe { std::slice::from_raw_parts(slots.as_ptr().cast::<Argument<'_>>(), count) };
 
-        let uses = args.iter().filter_map(access).filter_map(Access::to_use);
-        if all_noted
-            && aligned
-            && shared_bytes == 0
-            && stream.recorder().is_none()
-            && let Some(geometry) = &grid.resolve_plain(device, &kernel.info, exact)
-        {
-            // SAFETY: the caller vouches for the kernel, and the uses are noted.
-            let launched = unsafe { self.enqueue(timeline, geometry, arguments, None) };
-            timeline.recheck(epoch, uses);
-            return launched;
-        }
-
         let geometry = grid.resolve(device, &kernel.info, exact, shared_bytes);
         let Some(geometry) = geometry.map_err(|error| self.blame(error))? else { return Ok(()) };
         if !aligned {
@@ -107,24 +101,12 @@ impl Function {
             let accesses: Vec<_> = args.iter().filter_map(access).collect();
             return recorder.launch(&accesses, self.0.clone(), &geometry, arguments);
         }
-        // SAFETY: the caller vouches for the kernel, and `submit` notes the uses.
-        timeline.submit(uses, |event| unsafe { self.enqueue(timeline, &geometry, arguments, event) })
-    }
-
-    /// # Safety
-    /// As for `launch_lowered`, and the buffers' histories have this use, which keeps them alive.
-    #[inline]
-    unsafe fn enqueue(
-        &self,
-        timeline: &Timeline,
-        geometry: &Geometry,
-        arguments: &[Argument<'_>],
-        event: Attach<'_>,
-    ) -> Result<()> {
-        // SAFETY: the caller vouches for the kernel and the buffers, and a module is unloaded only
-        // after the work that was submitted before its drop.
-        unsafe { self.0.entry.launch(timeline.handle(), geometry, arguments, event) }
-            .map_err(|error| self.refused(error, geometry))
+        timeline.submit(uses(args), |event| {
+            // SAFETY: the caller vouches for the kernel. The histories keep the buffers alive, and
+            // a module is unloaded only after the work that was submitted before its drop.
+            unsafe { kernel.entry.launch(timeline.handle(), &geometry, arguments, event) }
+                .map_err(|error| self.refused(error, geometry.block.iter().product()))
+        })
     }
 
     #[cold]
@@ -141,7 +123,7 @@ impl Function {
     /// # Safety
     /// As for `launch_lowered`.
     #[cold]
-    unsafe fn launch_through_temporaries(&self, stream: &Stream, grid: &Grid, args: &[Lowered<'_>]) -> Result<()> {
+    unsafe fn launch_through_temporaries(&self, stream: &Stream, grid: Grid, args: &[Lowered<'_>]) -> Result<()> {
         let (device, mut copies) = (stream.context().device(), Vec::new());
         for (at, argument) in args.iter().enumerate() {
             if let Some(original) = access(argument).filter(|access| !is_aligned(argument, access.span, device)) {
@@ -168,8 +150,8 @@ impl Function {
 
     /// The kernel's own limit is left to the driver, because some run more than they promise.
     #[cold]
-    fn refused(&self, error: Error, geometry: &Geometry) -> Error {
-        let (threads, most) = (geometry.block.iter().product::<usize>(), self.max_block_threads());
+    pub(super) fn refused(&self, error: Error, threads: usize) -> Error {
+        let most = self.max_block_threads();
         match error.kind() {
             ErrorKind::DeviceFault | ErrorKind::Forked => error,
             ErrorKind::Driver if threads > most => {

@@ -12,6 +12,7 @@ mod grid;
 mod includes;
 mod launch;
 mod module;
+mod plain;
 mod prepare;
 mod registry;
 mod signature;

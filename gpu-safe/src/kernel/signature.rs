@@ -9,6 +9,8 @@ use bytemuck::Pod;
 
 use super::args::{Lower, Lowered, for_tuples, type_of};
 use super::check::{Rigour, suits};
+use super::launch::uses;
+use super::plain::Plain;
 use super::{Function, Grid, Module, Shared};
 use crate::backend::{Parameter, Passing};
 use crate::error::{Result, ensure};
@@ -121,6 +123,7 @@ pub trait DeclareAll {
 }
 
 pub trait BindAll<A> {
+    fn push_all(arguments: &A, plain: &mut Plain<'_>) -> bool;
     fn bind_all<R>(arguments: &A, then: impl FnOnce(&[Lowered<'_>]) -> R) -> R;
 }
 
@@ -148,6 +151,11 @@ macro_rules! signature {
         impl<$($A, $P: Declare + Bind<$A>),*> Accepts<($($A,)*)> for ($($P,)*) {}
 
         impl<$($A, $P: Bind<$A>),*> BindAll<($($A,)*)> for ($($P,)*) {
+            #[inline(always)]
+            fn push_all(($($a,)*): &($($A,)*), _plain: &mut Plain<'_>) -> bool {
+                true $(&& _plain.push($P::bind($a)))*
+            }
+
             #[inline]
             fn bind_all<R>(($($a,)*): &($($A,)*), then: impl FnOnce(&[Lowered<'_>]) -> R) -> R {
                 then(&[$($P::bind($a)),*])
@@ -205,10 +213,15 @@ impl<S> Kernel<S> {
     where
         S: Accepts<A>,
     {
-        let grid = grid.into();
+        let (grid, function) = (grid.into(), &self.function);
+        let restamp = |epoch| S::bind_all(&args, |args| stream.timeline().recheck(epoch, uses(args)));
         // SAFETY: the caller of `Module::kernel` vouched for every launch with this signature, and
         // each length here is that of its own buffer.
-        S::bind_all(&args, |args| unsafe { self.function.launch_lowered(stream, &grid, args) })
+        unsafe {
+            function
+                .launch_plain(stream, &grid, None, |plain| S::push_all(&args, plain), restamp)
+                .unwrap_or_else(|| S::bind_all(&args, |args| function.launch_lowered(stream, grid, args)))
+        }
     }
 
     /// The same kernel without its signature, for its attributes.

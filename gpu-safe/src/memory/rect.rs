@@ -33,6 +33,7 @@ pub struct Rect {
 }
 
 /// One to three numbers, with `rest` for the axes that are left out.
+#[inline]
 pub(crate) fn three<const N: usize>(given: [usize; N], rest: usize) -> [usize; 3] {
     const { assert!(N >= 1 && N <= 3, "there are one to three axes") };
     std::array::from_fn(|axis| given.get(axis).copied().unwrap_or(rest))
@@ -254,8 +255,8 @@ impl Stream {
         let Some((to, from, extent)) = plan(size, (dst_rect, dst.bytes()), (src_rect, src.bytes()))? else {
             return Ok(());
         };
-        if std::ptr::eq(dst.memory(), src.memory()) && (to.row, to.plane) != (from.row, from.plane) {
-            // Within one buffer, OpenCL takes only equal pitches.
+        if std::ptr::eq(dst.memory(), src.memory()) {
+            // Within one buffer, OpenCL takes only equal pitches, and its test for overlap errs on the safe side.
             let packed = self.allocate(extent.iter().product(), BufferOptions::new())?;
             let packed = (Span::whole(&packed), Rect::new(dst_rect.extent));
             self.copy_rect_bytes(size, packed, (src, src_rect))?;

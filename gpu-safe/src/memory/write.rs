@@ -11,6 +11,9 @@ use crate::backend::Placement;
 use crate::error::Result;
 use crate::stream::Stream;
 
+/// A write of up to twice this goes in two pieces, the second set aside while the first is on the bus.
+const QUICK_PIECE: usize = 64 << 10;
+
 impl Stream {
     /// Copies `host` to `dst`, which must be as long.
     ///
@@ -33,10 +36,9 @@ impl Stream {
         if let Some(recorder) = self.recorder() {
             return recorder.write(dst, host, &|| self.take_block(host.len(), Placement::Device));
         }
-        // In two halves, the second is copied aside while the first is on the bus.
         let mut done = 0;
-        if host.len() <= 2 * SMALL_WRITE_BYTES {
-            for piece in host.chunks(SMALL_WRITE_BYTES) {
+        if host.len() <= SMALL_WRITE_BYTES {
+            for piece in host.chunks(if host.len() <= 2 * QUICK_PIECE { QUICK_PIECE } else { host.len() }) {
                 if !self.write_aside(dst.part(done, piece.len()), piece)? {
                     break;
                 }

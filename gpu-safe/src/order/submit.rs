@@ -47,7 +47,6 @@ impl Timeline {
 
     /// Follows work whose `uses` were noted in `epoch`. If that has been closed meanwhile, its event
     /// may be ahead of the work or of its waits, so they are noted again.
-    #[inline]
     pub(crate) fn recheck<'a>(self: &Arc<Self>, epoch: Epoch, uses: impl Iterator<Item = Use<'a>>) {
         if self.epoch() != epoch {
             uses.for_each(|used| used.restamp(self));

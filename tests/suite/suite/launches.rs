@@ -228,10 +228,9 @@ fn a_kernel_tells_its_attributes(Rig { device, context, .. }: &Rig) -> Outcome {
         "KERNEL void k(GLOBAL u32* x) { SHARED u32 t[256]; t[local_id(0)] = x[0]; sync_block(); x[1] = t[x[2]]; }";
     let function = context.compile(Source::portable(text))?.function("k")?;
     assert_eq!((function.name(), function.parameter_count()), ("k", Some(1)));
-    assert!(
-        function.static_shared_bytes() >= 1024
-            && (1..=function.max_block_threads()).contains(&function.best_block_threads())
-    );
+    assert!((1..=function.max_block_threads()).contains(&function.best_block_threads()));
+    // Some releases of PoCL don't count it.
+    assert!(function.static_shared_bytes() >= 1024 || device.kind() == gpu_safe::DeviceKind::Cpu);
     if device.api() == Api::Cuda {
         assert!(
             function.registers() > Some(0) && function.max_resident_blocks(128, 0)? > device.limits().compute_units()

@@ -106,6 +106,7 @@ fn describe(cu: &'static Cuda, ordinal: c_int, driver: &str) -> Result<CudaDevic
         driver: driver.to_owned(),
         memory_bytes: memory as u64,
         shares_host_memory: has(Attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED),
+        has_flat_addresses: true,
         uuid: Some(bytemuck::cast(uuid.bytes)),
         pci: Some(PciAddress {
             domain: number(Attribute::CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID)? as u32,

@@ -14,7 +14,7 @@ use gpu_sys::cuda::{
 use super::CudaContext;
 use super::context::is;
 use super::transfer::address;
-use crate::backend::{Adapter, Argument, Attach, Entry, EntryInfo, Geometry, Parameter, StreamHandle};
+use crate::backend::{Adapter, Argument, Attach, Entry, EntryInfo, Geometry, Parameter, PlainArguments, StreamHandle};
 use crate::error::Result;
 
 /// A launch with up to this many parameters allocates nothing.
@@ -173,9 +173,7 @@ impl Entry for CudaEntry {
         let [bx, by, bz] = geometry.block.map(|n| n as c_uint);
         let (function, stream, shared) = (self.handle(), stream.0 as _, geometry.shared_bytes as c_uint);
         self.context.call(|cu| {
-            if geometry.shared_bytes != 0 || geometry.cluster.is_some() {
-                self.allow(cu, geometry)?;
-            }
+            self.allow(cu, geometry)?;
             // SAFETY: the caller vouches for the kernel and its arguments, whose values the driver
             // has copied when the call returns.
             with_parameters(arguments, |parameters| unsafe {
@@ -201,6 +199,32 @@ impl Entry for CudaEntry {
                     cu.cuLaunchKernel(function, gx, gy, gz, bx, by, bz, shared, stream, parameters, ptr::null_mut())
                 }
             })
+        })
+    }
+
+    unsafe fn launch_plain(
+        &self,
+        stream: StreamHandle,
+        blocks: usize,
+        threads: usize,
+        arguments: &PlainArguments,
+    ) -> Result<()> {
+        let (function, stream, parameters) = (self.handle(), stream.0 as _, arguments.values.cast_mut().cast());
+        // SAFETY: as in `launch`. The driver only reads the array.
+        self.context.call(|cu| unsafe {
+            cu.cuLaunchKernel(
+                function,
+                blocks as c_uint,
+                1,
+                1,
+                threads as c_uint,
+                1,
+                1,
+                0,
+                stream,
+                parameters,
+                ptr::null_mut(),
+            )
         })
     }
 

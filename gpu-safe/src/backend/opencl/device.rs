@@ -167,6 +167,7 @@ impl Facts {
             driver: format!("{platform_name} {}, {platform_version}", self.text(CL_DRIVER_VERSION)?),
             memory_bytes: self.value(CL_DEVICE_GLOBAL_MEM_SIZE)?,
             shares_host_memory: kind == DeviceKind::Cpu || self.value(CL_DEVICE_HOST_UNIFIED_MEMORY) == Ok(CL_TRUE),
+            has_flat_addresses: false,
             uuid: has("cl_khr_device_uuid").then(|| self.value(CL_DEVICE_UUID_KHR).ok()).flatten(),
             pci: pci.map(|[domain, bus, device, function]| PciAddress { domain, bus, device, function }),
             compute_capability: has("cl_nv_device_attribute_query").then(capability).flatten(),

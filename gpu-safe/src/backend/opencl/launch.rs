@@ -8,7 +8,7 @@ use gpu_sys::opencl::*;
 
 use super::views::View;
 use super::{ClContext, query, signature};
-use crate::backend::{Argument, Attach, Entry, EntryInfo, Geometry, StreamHandle};
+use crate::backend::{Argument, Attach, Entry, EntryInfo, Geometry, PlainArguments, StreamHandle};
 use crate::error::{Result, log_failure};
 use crate::threads::lock;
 
@@ -127,5 +127,32 @@ impl Entry for ClEntry {
         });
         parts.clear();
         launched
+    }
+
+    unsafe fn launch_plain(
+        &self,
+        stream: StreamHandle,
+        blocks: usize,
+        threads: usize,
+        arguments: &PlainArguments,
+    ) -> Result<()> {
+        let ((kernel, _), all) = (&*lock(&self.kernel), blocks * threads);
+        // SAFETY: as in `launch`, and both arrays have `count` items.
+        kernel.context.call(|cl| unsafe {
+            for at in 0..arguments.count {
+                cl.clSetKernelArg(kernel.handle(), at as cl_uint, *arguments.sizes.add(at), *arguments.values.add(at))?;
+            }
+            cl.clEnqueueNDRangeKernel(
+                stream.0 as _,
+                kernel.handle(),
+                1,
+                ptr::null(),
+                &all,
+                &threads,
+                0,
+                ptr::null(),
+                ptr::null_mut(),
+            )
+        })
     }
 }

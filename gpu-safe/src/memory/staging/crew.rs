@@ -57,7 +57,7 @@ impl Ring {
     /// `chunk_bytes` is a power of two from a piece to a slot.
     ///
     /// # Safety
-    /// `host` is valid and each slot has [`SLOT_BYTES`], until the ring's [`Crew`] is dropped.
+    /// `host` is valid and each slot has [`SLOT_BYTES`] or room for all of it, until the ring's [`Crew`] is dropped.
     pub(super) unsafe fn new(host: HostSide, chunk_bytes: usize, slots: Vec<*mut u8>) -> Self {
         let HostSide { start: host, bytes, is_source: to_device, is_fresh } = host;
         let copied = (0..bytes.div_ceil(chunk_bytes)).map(|_| AtomicUsize::new(0)).collect();

@@ -27,14 +27,14 @@ const MOST_SLOTS: usize = 12;
 /// Enough for the bus to stay busy while every thread has a piece.
 const SLOTS_OF_ONE_COPY: usize = 8;
 /// Below these sizes the driver's own way is as fast.
-const LEAST_STAGED_READ: usize = 32 << 10;
+const LEAST_STAGED_READ: usize = 16 << 10;
 const LEAST_STAGED_WRITE: usize = 4 << 20;
 /// A shorter copy is over before a helper has woken. A longer one gets a thread for each quarter of this.
 const LEAST_SHARED: usize = 1 << 20;
 /// Writes up to the first size are set aside on the heap and those up to the second in page-locked
 /// memory, so that they don't block.
 const TINY_WRITE_BYTES: usize = 16 << 10;
-pub(super) const SMALL_WRITE_BYTES: usize = 64 << 10;
+pub(super) const SMALL_WRITE_BYTES: usize = 256 << 10;
 /// The most that those in flight hold, half in each place. With the slots, that makes 64 MiB.
 const ASIDE_BYTES: usize = 16 << 20;
 
@@ -134,7 +134,8 @@ impl Stream {
         let (staging, least) = (&parts.staging, if access.write { LEAST_STAGED_WRITE } else { LEAST_STAGED_READ });
         let pays = staging.threads != 0 && bytes >= least && !parts.pinned.holds(host, bytes);
         let wanted = if pays { bytes.div_ceil(SLOT_BYTES).min(SLOTS_OF_ONE_COPY) } else { 0 };
-        let slots: Vec<Slot> = (0..wanted).map_while(|_| staging.large.take()).collect();
+        let source = if bytes <= SMALL_WRITE_BYTES { &staging.small } else { &staging.large };
+        let slots: Vec<Slot> = (0..wanted).map_while(|_| source.take()).collect();
         // With one slot for a longer copy, the host and the bus would take turns.
         if slots.len() < wanted.clamp(1, 2) {
             drop(slots);

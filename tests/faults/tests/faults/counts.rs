@@ -85,7 +85,9 @@ fn a_warm_allocation_and_drop_make_no_driver_call(lab: &Lab) -> Outcome {
 fn allocate_launch_and_drop_make_only_the_calls_of_the_launch(lab: &Lab) -> Outcome {
     let stream = lab.stream()?;
     let add = lab.add(stream.context())?;
-    let round = || add.launch(&stream, 64, (1, &mut stream.uninit::<u32>(64)?));
+    drop(stream.zeros::<u32>(64)?);
+    // SAFETY: the cache has one block, which the fill above has written.
+    let round = || add.launch(&stream, 64, (1, &mut unsafe { stream.uninit::<u32>(64)?.assume_init() }));
     round()?;
     assert_only_launches(lab, &lab.fake().calls_of(|| (0..100).try_for_each(|_| round()))?, 100);
     Ok(())

@@ -162,7 +162,7 @@ fn any_call_may_fail_in_loading_a_cached_module(lab: &Lab) -> Outcome {
 }
 
 fn any_call_may_fail_in_staged_copies(lab: &Lab) -> Outcome {
-    let host = (0..251).collect::<Vec<u8>>().repeat(10_000);
+    let host = (0..251).collect::<Vec<u8>>().repeat(16_800);
     let job = || {
         let stream = lab.stream()?;
         let buffer = stream.upload(&host);
