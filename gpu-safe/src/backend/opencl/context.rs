@@ -7,7 +7,6 @@ use gpu_sys::opencl::*;
 use once_cell::sync::OnceCell;
 
 use super::ClDevice;
-use super::views::Views;
 use crate::backend::{Backend, Graphs, Health, Priority, StreamHandle, Streams};
 use crate::error::{Error, ErrorKind, Result, log_failure};
 use crate::process;
@@ -19,7 +18,6 @@ pub(crate) struct ClContext {
     health: Arc<Health>,
     /// A queue of our own, for the commands that allocating takes.
     service: OnceCell<StreamHandle>,
-    pub(super) views: Views,
 }
 
 /// What NVIDIA's driver returns after a kernel has touched memory that it may not.
@@ -51,13 +49,7 @@ impl ClContext {
         // SAFETY: the properties end in zero, and the list of one device is a temporary of this call.
         let handle = unsafe { device.cl.clCreateContext(properties.as_ptr(), 1, &device.id(), None, ptr::null_mut()) }
             .map_err(|error| Error::from_driver(kind_of(error), error))?;
-        Ok(Self {
-            device,
-            handle: handle as usize,
-            health: Arc::default(),
-            service: OnceCell::new(),
-            views: Views::default(),
-        })
+        Ok(Self { device, handle: handle as usize, health: Arc::default(), service: OnceCell::new() })
     }
 
     pub(crate) fn handle(&self) -> cl_context {

@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex};
 
 use gpu_sys::opencl::*;
 
-use super::views::View;
+use super::memory::Owned;
 use super::{ClContext, query, signature};
-use crate::backend::{Argument, Attach, Entry, EntryInfo, Geometry, PlainArguments, StreamHandle};
+use crate::backend::{Argument, Attach, Entry, EntryInfo, Geometry, MemHandle, PlainArguments, StreamHandle};
 use crate::error::{Result, log_failure};
 use crate::threads::lock;
 
@@ -53,7 +53,7 @@ impl Drop for ClKernel {
 pub(super) struct ClEntry {
     /// A kernel holds its arguments, so setting them and enqueueing must be one step. The list is
     /// room for the sub-buffers of that step.
-    kernel: Mutex<(ClKernel, Vec<Arc<View>>)>,
+    kernel: Mutex<(ClKernel, Vec<MemHandle>)>,
     info: EntryInfo,
 }
 
@@ -104,9 +104,15 @@ impl Entry for ClEntry {
                         (size_of::<cl_mem>(), ptr::from_ref(&memory).cast())
                     }
                     Argument::Part { place, bytes } => {
-                        let view = kernel.context.views.get(cl, *place, *bytes)?;
-                        memory = view.handle();
-                        parts.push(view);
+                        let (whole, region) =
+                            (place.memory.0 as _, cl_buffer_region { origin: place.offset, size: *bytes });
+                        memory = cl.clCreateSubBuffer(
+                            whole,
+                            0,
+                            CL_BUFFER_CREATE_TYPE_REGION,
+                            ptr::from_ref(&region).cast(),
+                        )?;
+                        parts.push(MemHandle(memory as u64));
                         (size_of::<cl_mem>(), ptr::from_ref(&memory).cast())
                     }
                 };
@@ -125,7 +131,9 @@ impl Entry for ClEntry {
                 event,
             )
         });
-        parts.clear();
+        // An enqueued launch holds references of its own. Keeping them for the next would be quicker,
+        // but NVIDIA's driver can crash in releasing one of many that overlap.
+        parts.drain(..).for_each(|part| drop(Owned(&kernel.context, part.0 as cl_mem)));
         launched
     }
 

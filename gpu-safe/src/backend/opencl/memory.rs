@@ -10,7 +10,7 @@ use crate::backend::{Adapter, Allocation, Allocator, HostAllocation, MemHandle, 
 use crate::error::{Result, error, log_failure};
 
 /// One reference to a `cl_mem`, until it is handed on.
-struct Owned<'a>(&'a ClContext, cl_mem);
+pub(super) struct Owned<'a>(pub(super) &'a ClContext, pub(super) cl_mem);
 
 impl Owned<'_> {
     fn into_handle(self) -> MemHandle {
@@ -75,8 +75,6 @@ impl Allocator for ClContext {
     }
 
     unsafe fn free(&self, allocation: Allocation) -> Result<()> {
-        crate::process::ensure_not_fork()?;
-        self.views.forget(allocation.handle);
         // SAFETY: the caller gives up the memory.
         self.call(|cl| unsafe { cl.clReleaseMemObject(allocation.handle.0 as _) })
     }

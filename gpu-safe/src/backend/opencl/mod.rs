@@ -11,7 +11,6 @@ mod query;
 mod signature;
 mod stream;
 mod transfer;
-mod views;
 
 pub(crate) use context::ClContext;
 pub(crate) use device::ClDevice;
