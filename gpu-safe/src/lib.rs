@@ -80,3 +80,12 @@ pub use memory::{
 pub use options::{CompileCache, ContextOptions};
 pub use session::Session;
 pub use stream::{Queue, Stream, StreamOptions};
+
+/// The manual's samples, which run with the tests.
+#[cfg(doctest)]
+#[doc = concat!(
+    include_str!("../../README.md"),
+    include_str!("../../docs/memory.md"),
+    include_str!("../../docs/kernels.md"),
+)]
+mod manual {}

@@ -98,6 +98,9 @@ impl<'a, T: Pod, A: Readable<'a, T> + Lower> Bind<A> for In<T> {
 }
 
 /// A mutable borrow of elements that are exactly `T`.
+#[diagnostic::on_unimplemented(
+    message = "a kernel's `Out<{T}>` takes `&mut Buffer<{T}>` or a `SliceMut`, not `{Self}`"
+)]
 pub trait Exclusive<T>: Lower {}
 
 impl<T: 'static> Exclusive<T> for &mut Buffer<T> {}

@@ -1,7 +1,11 @@
 //! A safe launch matches its signature, and all else needs `unsafe`.
 
 refused! {
-    a_shared_borrow_for_an_output: "E0277", "Writable",
+    uninitialised_memory_for_an_output_that_may_be_read: "E0277", "MaybeUninit",
+        { axpy.launch(&stream, 1, (2.0, &x, &mut stream.uninit::<f32>(1)?))?; }
+        { axpy.launch(&stream, 1, (2.0, &x, &mut stream.zeros::<f32>(1)?))?; }
+
+    a_shared_borrow_for_an_output: "E0277", "takes `&mut Buffer<f32>`",
         { axpy.launch(&stream, 1, (2.0, &x, &y))?; }
         { axpy.launch(&stream, 1, (2.0, &x, &mut y))?; }
 
