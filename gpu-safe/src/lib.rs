@@ -46,6 +46,8 @@ mod graph;
 mod kernel;
 #[allow(unsafe_code)]
 mod memory;
+#[allow(unsafe_code)]
+mod ops;
 mod options;
 #[allow(unsafe_code)]
 mod order;
@@ -77,6 +79,7 @@ pub use memory::{
     Buffer, BufferId, BufferOptions, CacheStats, ChunksExact, ChunksExactMut, HostMemory, HostMemoryMut, KernelAccess,
     Mapped, MappedMut, Pending, Pinned, Readable, Rect, Scope, Slice, SliceMut, Writable, scope,
 };
+pub use ops::{Number, ReduceOp};
 pub use options::{CompileCache, ContextOptions};
 pub use session::Session;
 pub use stream::{Queue, Stream, StreamOptions};
