@@ -67,6 +67,11 @@ impl Context {
         let options = options.or_environment()?;
         let backend =
             device.adapter().clone().open().map_err(|error| error.during(format_args!("could not open {device}")))?;
+        Ok(Self::over(device, backend, options))
+    }
+
+    /// `backend` is open on `device`, and `options` have been filled from the environment.
+    pub(crate) fn over(device: &Device, backend: Arc<dyn Backend>, options: ContextOptions) -> Self {
         let cache = Cache::new(device.info(), options.memory_cache_bytes);
         let pinned = Arc::new(HostPool::new(backend.clone(), cache.limit()));
         let owner = Arc::new(Owner(ManuallyDrop::new(Parts {
@@ -84,7 +89,7 @@ impl Context {
         let mut contexts = lock(&CONTEXTS);
         contexts.retain(|context| context.strong_count() != 0);
         contexts.push(Arc::downgrade(&owner));
-        Ok(Self(owner))
+        Self(owner)
     }
 
     /// One context on [`Device::best`] for the whole process, opened on first use and never dropped.

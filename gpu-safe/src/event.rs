@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::task::{self, Poll, Waker};
 use std::time::Duration;
 
-use crate::backend::{Backend, EventHandle, EventKind};
+use crate::backend::{Backend, EventHandle, EventKind, Hold};
 use crate::error::{Result, ensure, error, log_failure};
 use crate::order::{Epoch, Marker, Timeline};
 use crate::stream::Stream;
@@ -83,6 +83,12 @@ impl Stream {
 }
 
 impl Event {
+    /// `handle` is an event of `backend` that lives as `hold` says, and is not recorded again.
+    pub(crate) fn over(backend: Arc<dyn Backend>, handle: EventHandle, hold: Hold) -> Self {
+        let (timeline, marker) = Timeline::ending_at(backend, handle, hold);
+        Self { timeline, epoch: marker.epoch(), marker: Some(marker) }
+    }
+
     /// Blocks until it is complete.
     #[doc(alias = "cuEventSynchronize", alias = "clWaitForEvents", alias = "wait")]
     pub fn synchronize(&self) -> Result<()> {

@@ -31,7 +31,7 @@
 //! - A [`Source`] compiles to a [`Module`], which holds [`Function`]s and [`Kernel`]s.
 //! - A [`Graph`] replays recorded work, and a [`Session`] bundles all of the above.
 #![deny(unsafe_code)]
-#![cfg_attr(not(all(feature = "cuda", feature = "opencl")), allow(dead_code, unused_imports))]
+#![cfg_attr(not(all(feature = "graphics", feature = "opencl", feature = "dlpack")), allow(dead_code, unused_imports))]
 
 #[allow(unsafe_code)]
 mod backend;
@@ -60,24 +60,26 @@ mod threads;
 
 #[cfg(feature = "cuda")]
 pub mod cuda;
+#[cfg(feature = "dlpack")]
+pub mod dlpack;
 #[cfg(feature = "opencl")]
 pub mod opencl;
 
 pub use bytemuck::{self, Pod};
 pub use gpu_sys as sys;
 
-pub use backend::{Api, DeviceKind, Feature, Language, Limits, Placement, Priority};
+pub use backend::{Api, DeviceKind, Feature, Language, Limits, Ownership, Placement, Priority};
 pub use context::Context;
 pub use device::{Device, Report};
 pub use error::{Error, ErrorKind, Rejected, Result};
 pub use event::{Event, EventFuture};
 pub use graph::Graph;
 pub use kernel::{
-    Accepts, Arg, ArgList, Args, Function, Grid, In, Kernel, Module, Out, Shared, Signature, Source, Unchecked,
+    Accepts, Arg, ArgList, Args, Function, Grid, In, Kernel, Loans, Module, Out, Shared, Signature, Source, Unchecked,
 };
 pub use memory::{
     Buffer, BufferId, BufferOptions, CacheStats, ChunksExact, ChunksExactMut, HostMemory, HostMemoryMut, KernelAccess,
-    Mapped, MappedMut, Pending, Pinned, Readable, Rect, Scope, Slice, SliceMut, Writable, scope,
+    Mapped, MappedMut, Pending, Pinned, Readable, Rect, RectReadable, RectWritable, Scope, Slice, SliceMut, Writable, scope,
 };
 pub use ops::{Number, ReduceOp};
 pub use options::{CompileCache, ContextOptions};

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::backend::Priority;
+use crate::backend::{Hold, Priority, StreamHandle};
 use crate::context::Context;
 use crate::error::{Result, ensure};
 use crate::memory::Recorder;
@@ -35,6 +35,7 @@ struct Inner {
     options: StreamOptions,
     /// For the stream that a graph's closure is given: where its work goes, and the real stream.
     recording: Option<(Arc<dyn Recorder>, Stream)>,
+    hold: Hold,
     context: Context,
 }
 
@@ -75,8 +76,14 @@ impl Context {
     pub fn stream_with(&self, options: StreamOptions) -> Result<Stream> {
         let parts = self.parts();
         parts.health.check()?;
-        let timeline = parts.timelines.open(&parts.backend, options.priority, options.profiling)?;
-        Ok(Stream(Arc::new(Inner { timeline, options, recording: None, context: self.clone() })))
+        let handle = parts.backend.create_stream(options.priority, options.profiling)?;
+        Ok(self.stream_over(handle, options, Hold::default()))
+    }
+
+    /// `handle` is an in-order stream of this context that lives as `hold` says.
+    pub(crate) fn stream_over(&self, handle: StreamHandle, options: StreamOptions, hold: Hold) -> Stream {
+        let timeline = self.parts().timelines.open(&self.parts().backend, handle);
+        Stream(Arc::new(Inner { timeline, options, recording: None, hold, context: self.clone() }))
     }
 }
 
@@ -134,14 +141,14 @@ impl Stream {
     pub(crate) fn recording_into(&self, recorder: Arc<dyn Recorder>) -> Self {
         let Inner { timeline, options, context, .. } = &*self.0;
         let recording = Some((recorder, self.real().clone()));
-        Self(Arc::new(Inner { timeline: timeline.clone(), options: *options, recording, context: context.clone() }))
+        Self(Arc::new(Inner { timeline: timeline.clone(), options: *options, recording, hold: Hold::default(), context: context.clone() }))
     }
 }
 
 impl Drop for Inner {
     fn drop(&mut self) {
         if self.recording.is_none() && !process::is_fork() {
-            self.context.parts().timelines.close(&self.timeline);
+            self.context.parts().timelines.close(&self.timeline, std::mem::take(&mut self.hold));
         }
     }
 }

@@ -57,6 +57,17 @@ pub enum Feature {
     /// [`Stream::read_global`](crate::Stream::read_global) and
     /// [`Stream::write_global`](crate::Stream::write_global).
     ModuleGlobals,
+    /// `cuda::Array`, `cuda::Texture` and `cuda::Surface`. These and the rest come with the Cargo
+    /// feature `graphics`.
+    Textures,
+    /// `cuda::EglImage`.
+    EglImages,
+    /// `cuda::ExternalMemory`.
+    ExternalMemory,
+    /// `cuda::BinarySemaphore`.
+    BinarySemaphores,
+    /// `cuda::TimelineSemaphore`.
+    TimelineSemaphores,
 }
 
 /// The sizes that a device allows.

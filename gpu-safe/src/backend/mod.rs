@@ -11,6 +11,7 @@ pub(crate) mod opencl;
 
 mod code;
 mod health;
+mod hold;
 mod info;
 mod parameter;
 mod work;
@@ -25,6 +26,8 @@ pub(crate) use code::{
     Compiled, Dialect, Entry, EntryInfo, KernelInfo, Modules, Program, Unit, decode_text, fingerprint,
 };
 pub(crate) use health::Health;
+pub(crate) use hold::Hold;
+pub use hold::Ownership;
 pub use info::{Api, DeviceKind, Feature, Limits};
 pub(crate) use info::{DeviceInfo, Discovery, PciAddress};
 pub(crate) use parameter::{Parameter, Passing, Scalar, Type};
@@ -71,7 +74,7 @@ pub(crate) struct StreamHandle(pub(crate) usize);
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct EventHandle(pub(crate) usize);
 
-/// A `CUdeviceptr` or `cl_mem`. Zero is no memory.
+/// A `CUdeviceptr`, `CUarray` or `cl_mem`. Zero is no memory. It is aligned for any element.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct MemHandle(pub(crate) u64);
 
@@ -136,6 +139,11 @@ pub(crate) trait Streams: Send + Sync {
     /// Both events are complete and of kind `Time`. Zero if `end` came first.
     unsafe fn elapsed(&self, start: EventHandle, end: EventHandle) -> Result<Duration>;
     unsafe fn release_event(&self, event: EventHandle, kind: EventKind) -> Result<()>;
+    /// As `release_event`, for one that `record` did not give.
+    unsafe fn release_foreign_event(&self, event: EventHandle) -> Result<()> {
+        // SAFETY: the caller gives up the event.
+        unsafe { self.release_event(event, EventKind::Time) }
+    }
 }
 
 /// Device memory, as the driver gave it.
@@ -235,6 +243,8 @@ pub(crate) trait Graphs {
 
 /// A driver's graph. It is dropped only when no launch of it is in flight.
 pub(crate) trait Executable: Send + Sync {
+    /// The driver's handle.
+    fn handle(&self) -> usize;
     /// Not called from two threads at once.
     unsafe fn launch(&self, stream: StreamHandle) -> Result<()>;
     /// Gives step `index`, a launch, new arguments and sizes; launches already made keep the old

@@ -31,6 +31,8 @@ pub(crate) struct Strided {
     pub(crate) start: Address,
     pub(crate) row: usize,
     pub(crate) plane: usize,
+    /// If `start` is a CUDA array, where the copy begins in it: in bytes, rows and planes.
+    pub(crate) in_array: Option<[usize; 3]>,
 }
 
 /// The longest pattern that any driver fills with.

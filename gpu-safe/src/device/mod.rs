@@ -26,7 +26,7 @@ fn discovery(api: Api) -> Result<&'static Discovery> {
     Ok(FOUND[api as usize].get_or_init(|| backend::discover(api)))
 }
 
-fn devices(api: Api) -> impl Iterator<Item = Device> {
+pub(crate) fn devices(api: Api) -> impl Iterator<Item = Device> {
     discovery(api)
         .into_iter()
         .flat_map(|found| found.adapters.iter().map(|adapter| Device { adapter, info: adapter.info() }))

@@ -133,6 +133,10 @@ impl Graph {
     pub fn context(&self) -> &Context {
         &self.context
     }
+
+    pub(crate) fn executable(&self) -> Option<&dyn Executable> {
+        self.executable.as_deref()
+    }
 }
 
 impl Drop for Graph {

@@ -72,6 +72,13 @@ impl Recorder for Recording {
         self.push(accesses, Command::Launch(Launch::new(kernel, *geometry, arguments)))
     }
 
+    fn keep(&self, keepsake: Arc<dyn Send + Sync>) -> Result<()> {
+        self.with(|state| {
+            state.tape.kept.push(keepsake);
+            Ok(())
+        })
+    }
+
     fn write(&self, dst: Span<'_>, data: &[u8], fresh: &dyn Fn() -> Result<Arc<Block>>) -> Result<()> {
         self.with(|state| {
             let block =

@@ -19,6 +19,8 @@ pub(super) struct Tape {
     /// Tells this graph from all others. Never zero once it has been recorded.
     pub(super) graph: u64,
     pub(super) commands: Vec<Command>,
+    /// Textures that the commands use.
+    pub(super) kept: Vec<Arc<dyn Send + Sync>>,
     memory: Vec<Touched>,
     /// From a block's address to its place in `memory`.
     index: HashMap<usize, usize>,
@@ -130,7 +132,7 @@ impl Tape {
     ) -> Result<bool> {
         self.memory.iter_mut().for_each(|touched| touched.lent = None);
         for loan in loans {
-            let Value::Memory(access) = loan else {
+            let (Value::Memory(access) | Value::Object { access, .. }) = loan else {
                 return Err(error!(
                     InvalidInput,
                     "a replay takes only buffers: change other arguments with Graph::update"

@@ -5,6 +5,7 @@ use std::any::{TypeId, type_name};
 use std::fmt;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
+use std::sync::Arc;
 
 use bytemuck::Pod;
 
@@ -29,6 +30,9 @@ pub struct Lowered<'a> {
 pub(crate) enum Value<'a> {
     Bytes(&'a [u8]),
     Memory(Access<'a>),
+    /// A handle through which the kernel uses memory; `None` if it no longer stands for `access`.
+    /// A graph must hold on to `owner`, unless the memory's block does.
+    Object { handle: Option<&'a u64>, access: Access<'a>, owner: Option<&'a Arc<dyn Send + Sync>> },
     Shared { bytes: usize, align: usize },
 }
 
@@ -78,6 +82,11 @@ impl<'a> Lowered<'a> {
         }
     }
 
+    /// A [`Value::Object`], which `O` names in errors. Only with `is_parameter` does it suit a kernel's `u64`.
+    pub(crate) fn object<O>(value: Value<'a>, is_parameter: bool) -> Self {
+        Self { name: type_name::<O>, ..Self::new::<u64>(value, if is_parameter { Passing::Value } else { Passing::Object }) }
+    }
+
     #[inline]
     pub(super) fn memory<T: 'static>(span: Span<'a>, write: bool) -> Self {
         Self::new::<T>(
@@ -99,6 +108,7 @@ pub trait Lower {
 /// | `&Buffer<T>`, `Slice<T>` | `const T*`, null if it is empty |
 /// | `&mut Buffer<T>`, `SliceMut<T>`, also of `MaybeUninit<T>` | `T*`, null if it is empty |
 /// | [`Shared<T>`] | `__local T*`, or `LOCAL_ARRAY(T)` in portable source |
+/// | `&cuda::Texture`, `cuda::Surface` | `cudaTextureObject_t`, `cudaSurfaceObject_t` |
 /// | [`Unchecked`] of any of these | anything of the same size |
 #[diagnostic::on_unimplemented(note = "an argument is a `Pod` value, a borrowed buffer, a slice of one, or `Shared`")]
 pub trait Arg: Lower {}

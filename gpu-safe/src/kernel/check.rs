@@ -90,6 +90,7 @@ fn describe(wanted: Parameter, argument: &Lowered<'_>) -> String {
         (Passing::ConstPointer, _) => format!("&Buffer<{name}>"),
         (Passing::Pointer, _) => format!("&mut Buffer<{name}>"),
         (Passing::Shared, _) => format!("Shared<{name}>"),
+        (Passing::Object, _) => format!("{name}: a kernel takes a texture or a surface of an array"),
         _ => format!("{name}, of {size} bytes"),
     }
 }

@@ -19,7 +19,7 @@ const SHARED_ALIGNMENT: usize = 16;
 
 fn access<'a>(argument: &Lowered<'a>) -> Option<Access<'a>> {
     match argument.value {
-        Value::Memory(access) => Some(access),
+        Value::Memory(access) | Value::Object { access, .. } => Some(access),
         _ => None,
     }
 }
@@ -39,7 +39,7 @@ pub(super) fn is_permitted(context: &Context, Access { span, write }: Access<'_>
 #[inline]
 pub(super) fn is_aligned(argument: &Lowered<'_>, span: Span<'_>, device: &Device) -> bool {
     let alignment = device.limits().argument_alignment().trailing_zeros().max(argument.given.ty.size.trailing_zeros());
-    span.bytes() == 0 || span.offset().trailing_zeros() >= alignment
+    span.bytes() == 0 || span.place().offset.trailing_zeros() >= alignment
 }
 
 /// Puts an array after the `total` bytes of shared memory so far.
@@ -76,9 +76,18 @@ impl Function {
                     aligned &= is_aligned(argument, span, device);
                     slots[count].write(match span.bytes() {
                         0 => Argument::Memory(MemHandle(0)),
-                        _ if span.is_whole() => Argument::Memory(span.place().memory),
+                        _ if span.is_allocation() => Argument::Memory(span.place().memory),
                         bytes => Argument::Part { place: span.place(), bytes },
                     })
+                }
+                Value::Object { handle, access, owner } => {
+                    if !is_permitted(context, access) {
+                        return Err(self.refuse_buffer(access, at + 1));
+                    }
+                    let stale = || error!(InvalidInput, "argument {} is a texture whose memory has been replaced: make a new one", at + 1);
+                    let handle = handle.ok_or_else(|| self.blame(stale()))?;
+                    stream.recorder().zip(owner).map_or(Ok(()), |(recorder, owner)| recorder.keep(owner.clone()))?;
+                    slots[count].write(Argument::Bytes(bytemuck::bytes_of(handle)))
                 }
                 Value::Shared { bytes, align } => slots[count].write(reserve_shared(&mut shared_bytes, bytes, align)),
             };
@@ -126,7 +135,7 @@ impl Function {
     unsafe fn launch_through_temporaries(&self, stream: &Stream, grid: Grid, args: &[Lowered<'_>]) -> Result<()> {
         let (device, mut copies) = (stream.context().device(), Vec::new());
         for (at, argument) in args.iter().enumerate() {
-            if let Some(original) = access(argument).filter(|access| !is_aligned(argument, access.span, device)) {
+            if let Value::Memory(original) = argument.value && !is_aligned(argument, original.span, device) {
                 let copy = stream.allocate(original.span.bytes(), BufferOptions::new())?;
                 // Also for an output, which the kernel may read, or write only in part.
                 stream.copy_bytes(Span::whole(&copy), original.span)?;

@@ -45,15 +45,15 @@ impl Plain<'_> {
             Value::Memory(access) => {
                 let (span, device) = (access.span, self.context.device());
                 let is_ready = is_permitted(self.context, access)
-                    && (span.is_whole() || device.info().has_flat_addresses && is_aligned(&argument, span, device))
+                    && (span.is_allocation() || device.info().has_flat_addresses && is_aligned(&argument, span, device))
                     && access.to_use().is_some_and(|used| used.is_noted(self.epoch));
                 // A handle is a word only where pointers are.
                 if !is_ready || size_of::<usize>() != size_of::<u64>() {
                     return false;
                 }
-                self.push_word(span.place().memory.0 + span.offset() as u64);
+                self.push_word(span.place().memory.0 + span.place().offset as u64);
             }
-            Value::Shared { .. } => return false,
+            Value::Object { .. } | Value::Shared { .. } => return false,
         }
         if let Some(length) = argument.length {
             self.push_word(length);

@@ -40,6 +40,13 @@ pub struct Kernel<S> {
 /// One parameter that a signature stands for, and the Rust that stands for it.
 pub struct Declared(Parameter, String);
 
+impl Declared {
+    /// The handle of a texture or a surface, which `O` stands for.
+    pub(crate) fn object<O>() -> Self {
+        Self(Parameter { passing: Passing::Value, ty: type_of::<u64>() }, type_name::<O>().to_owned())
+    }
+}
+
 pub trait Declare {
     fn declare(all: &mut Vec<Declared>);
 }

@@ -55,6 +55,12 @@ impl<'a> Span<'a> {
         self.bytes == self.memory.bytes()
     }
 
+    /// Whether the driver's handle alone stands for these bytes. Foreign memory may start inside one.
+    #[inline]
+    pub(crate) fn is_allocation(self) -> bool {
+        self.is_whole() && self.place().offset == 0
+    }
+
     /// Null for an empty buffer.
     #[inline]
     pub(crate) fn place(self) -> Place {
@@ -105,10 +111,10 @@ impl<'a> Span<'a> {
             self.bytes
         );
         ensure!(
-            self.offset.is_multiple_of(align),
+            self.place().offset.is_multiple_of(align),
             InvalidInput,
             "a slice at byte {} is not aligned for `{name}`, which needs a multiple of {align}",
-            self.offset
+            self.place().offset
         );
         Ok(self)
     }
@@ -170,7 +176,13 @@ pub trait Readable<'a, T: Pod>: Lends<'a> + Elements<T> {}
 #[diagnostic::on_unimplemented(note = "a destination is `&mut Buffer<T>` or a `SliceMut<T>`")]
 pub trait Writable<'a, T: Pod>: Lends<'a> + Overwrites<T> {}
 
-// These keep other crates from implementing the two traits above for their own `T`.
+/// What a rectangle is read from: anything [`Readable`], or a borrowed `cuda::Array`.
+pub trait RectReadable<'a, T: Pod>: Lends<'a> + Elements<T> {}
+
+/// What a rectangle is written to: anything [`Writable`], or a mutably borrowed `cuda::Array`.
+pub trait RectWritable<'a, T: Pod>: Lends<'a> + Overwrites<T> {}
+
+// These keep other crates from implementing the traits above for their own `T`.
 pub trait Elements<T> {}
 pub trait Overwrites<T> {}
 
@@ -197,12 +209,13 @@ lend! {
 }
 
 macro_rules! permit {
-    ($public:ident, $sealed:ident: $($form:ty),*) => {$(
+    ($public:ident, $rect:ident, $sealed:ident: $($form:ty),*) => {$(
         impl<'a, T: Pod> $sealed<T> for $form {}
         impl<'a, T: Pod> $public<'a, T> for $form {}
+        impl<'a, T: Pod> $rect<'a, T> for $form {}
     )*};
 }
 
-permit!(Readable, Elements: &'a Buffer<T>, Slice<'a, T>, &'_ Slice<'a, T>, &'a SliceMut<'_, T>);
-permit!(Writable, Overwrites: &'a mut Buffer<T>, SliceMut<'a, T>, &'a mut SliceMut<'_, T>);
-permit!(Writable, Overwrites: &'a mut Buffer<MaybeUninit<T>>, SliceMut<'a, MaybeUninit<T>>, &'a mut SliceMut<'_, MaybeUninit<T>>);
+permit!(Readable, RectReadable, Elements: &'a Buffer<T>, Slice<'a, T>, &'_ Slice<'a, T>, &'a SliceMut<'_, T>);
+permit!(Writable, RectWritable, Overwrites: &'a mut Buffer<T>, SliceMut<'a, T>, &'a mut SliceMut<'_, T>);
+permit!(Writable, RectWritable, Overwrites: &'a mut Buffer<MaybeUninit<T>>, SliceMut<'a, MaybeUninit<T>>, &'a mut SliceMut<'_, MaybeUninit<T>>);

@@ -140,7 +140,7 @@ impl Context {
             Err(error) if is_full(&error) => {}
             other => return other,
         }
-        self.neighbours().iter().for_each(|context| log_failure("trim a cache", context.trim()));
+        self.make_room();
         Block::allocate(self, bytes, placement, bin.filter(|_| capacity == bytes)).map_err(|error| {
             if !is_full(&error) {
                 return error;
@@ -152,6 +152,11 @@ impl Context {
                 "could not allocate {bytes} bytes: {device} has {total}{free}, and this context's buffers hold {ours}"
             ))
         })
+    }
+
+    /// Empties every cache that draws on this device's memory.
+    pub(crate) fn make_room(&self) {
+        self.neighbours().iter().for_each(|context| log_failure("trim a cache", context.trim()));
     }
 
     /// How much device memory the context has, and how well its cache is doing.

@@ -1,19 +1,18 @@
-//! One allocation of the driver's, and a buffer's hold on one.
+//! One allocation of the driver's.
 
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering, fence};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use super::{BufferId, BufferOptions};
-use crate::backend::{Allocation, Backend, Place, Placement};
+use crate::backend::{Allocation, Backend, Hold, MemHandle, Place, Placement};
 use crate::context::Context;
-use crate::error::{Result, log_failure};
+use crate::error::{Result, ensure, error, log_failure};
 use crate::order::History;
 use crate::process;
 use crate::threads::{CALLBACKS, lock};
 
-type Callback = Box<dyn FnOnce() + Send>;
+pub(super) type Callback = Box<dyn FnOnce() + Send>;
 
 /// A context's bytes from the driver.
 #[derive(Default)]
@@ -23,27 +22,47 @@ pub(super) struct Ledger {
     pub(super) retiring: AtomicUsize,
 }
 
+/// What becomes of a block's memory once it is idle.
+pub(crate) enum Release {
+    /// The driver frees it, unless it is only borrowed.
+    Free(Allocation, Hold),
+    /// It goes with this value, whose destructor is the library's own.
+    With(#[expect(dead_code, reason = "it is held for its drop")] Box<dyn Send + Sync>),
+}
+
+impl Release {
+    pub(crate) fn of(handle: MemHandle, hold: Hold) -> Self {
+        Self::Free(Allocation { handle, host: None }, hold)
+    }
+}
+
 /// Frees the allocation when dropped, which is only once it is idle.
 struct Idle {
     backend: Arc<dyn Backend>,
-    allocation: Allocation,
+    release: Release,
     callbacks: Mutex<Vec<Callback>>,
     ledger: Arc<Ledger>,
+    /// Zero unless the memory is the context's own.
     bytes: usize,
 }
 
 impl Drop for Idle {
     fn drop(&mut self) {
-        // SAFETY: `Block` gave each stream that used the memory a reference to keep until its work
-        // was complete, and this was the last.
-        log_failure("free memory", unsafe { self.backend.free(self.allocation) });
+        match std::mem::replace(&mut self.release, Release::With(Box::new(()))) {
+            Release::Free(allocation, hold) if hold.must_release() && allocation.handle.0 != 0 => {
+                // SAFETY: `Block` gave each stream that used the memory a reference to keep until
+                // its work was complete, and this was the last.
+                log_failure("free memory", unsafe { self.backend.free(allocation) });
+            }
+            other => drop(other),
+        }
         self.ledger.reserved.fetch_sub(self.bytes, Ordering::Relaxed);
         self.ledger.retiring.fetch_sub(self.bytes, Ordering::Relaxed);
         lock(&self.callbacks).drain(..).for_each(call_later);
     }
 }
 
-fn call_later(callback: Callback) {
+pub(super) fn call_later(callback: Callback) {
     log_failure("run a callback", CALLBACKS.run(callback));
 }
 
@@ -53,9 +72,11 @@ pub(crate) struct Block {
     place: Place,
     capacity: usize,
     placement: Placement,
+    /// For a CUDA array, whose bytes have no addresses: its size in bytes, rows and planes.
+    array: Option<Box<[usize; 3]>>,
     /// Its bin in the cache, if its size is one of the cache's.
     pub(super) bin: Option<usize>,
-    /// It has a callback, so it must really be freed.
+    /// Someone waits for its release, so it must really be freed, and soon.
     watched: AtomicBool,
     /// A buffer has it. Cleared only while a graph has it too; the cache's blocks keep it set.
     held: AtomicBool,
@@ -71,21 +92,56 @@ impl Block {
         placement: Placement,
         bin: Option<usize>,
     ) -> Result<Arc<Self>> {
-        let backend = context.parts().backend.clone();
-        let allocation = backend.allocate(capacity, placement)?;
-        let ledger = context.parts().cache.ledger.clone();
-        ledger.reserved.fetch_add(capacity, Ordering::Relaxed);
-        Ok(Arc::new(Self {
+        let allocation = context.parts().backend.allocate(capacity, placement)?;
+        let (place, release) = (Place { memory: allocation.handle, offset: 0 }, Release::Free(allocation, Hold::default()));
+        let mut block = Self::adopt(context, place, capacity, None, release).counted();
+        (block.placement, block.bin) = (placement, bin);
+        Ok(Arc::new(block))
+    }
+
+    /// A block that never enters the cache.
+    pub(crate) fn adopt(context: &Context, place: Place, capacity: usize, array: Option<[usize; 3]>, release: Release) -> Self {
+        let (backend, ledger) = (context.parts().backend.clone(), context.parts().cache.ledger.clone());
+        Self {
             history: History::default(),
-            place: Place { memory: allocation.handle, offset: 0 },
+            place,
             capacity,
-            placement,
-            bin,
-            watched: false.into(),
+            placement: Placement::Device,
+            array: array.map(Box::new),
+            bin: None,
+            watched: true.into(),
             held: true.into(),
             owner: 0.into(),
-            idle: ManuallyDrop::new(Idle { backend, allocation, callbacks: Mutex::default(), ledger, bytes: capacity }),
-        }))
+            idle: ManuallyDrop::new(Idle { backend, release, callbacks: Mutex::default(), ledger, bytes: 0 }),
+        }
+    }
+
+    /// Counts it as the context's own memory, for whose release nobody else waits.
+    pub(crate) fn counted(mut self) -> Self {
+        self.idle.ledger.reserved.fetch_add(self.capacity, Ordering::Relaxed);
+        (self.idle.bytes, self.watched) = (self.capacity, false.into());
+        self
+    }
+
+    /// Waits for the work on it, and gives the allocation, which it then no longer frees or caches.
+    pub(super) fn disown(&mut self) -> Result<MemHandle> {
+        ensure!(self.history.map_count() == 0, InvalidInput, "this memory is still mapped, because its map guard was leaked");
+        self.history.pending().into_iter().try_for_each(|(timeline, epoch)| timeline.wait(epoch))?;
+        match &mut self.idle.release {
+            Release::Free(Allocation { handle, host: None }, hold) if hold.must_release() => {
+                self.bin = None;
+                Ok(std::mem::replace(handle, MemHandle(0)))
+            }
+            Release::Free(Allocation { host: Some(_), .. }, _) => {
+                Err(error!(Unsupported, "host-visible memory can't be given away, since it is not freed as other memory is"))
+            }
+            _ => Err(error!(InvalidInput, "this memory is another library's, so it can't be given away")),
+        }
+    }
+
+    /// See the field.
+    pub(crate) fn array(&self) -> Option<[usize; 3]> {
+        self.array.as_deref().copied()
     }
 
     #[inline]
@@ -105,7 +161,7 @@ impl Block {
 
     /// Where the host can use it at any time, if it can.
     pub(super) fn host(&self) -> Option<NonNull<u8>> {
-        self.idle.allocation.host
+        if let Release::Free(allocation, _) = &self.idle.release { allocation.host } else { None }
     }
 
     /// Whether a buffer has it, and so whether a borrow is needed to use it.
@@ -138,8 +194,13 @@ impl Block {
         suits && is_ours && !self.held.swap(true, Ordering::AcqRel)
     }
 
+    pub(super) fn on_release(&self, callback: Callback) {
+        self.watched.store(true, Ordering::Relaxed);
+        lock(&self.idle.callbacks).push(callback);
+    }
+
     #[inline]
-    fn is_reusable(&self) -> bool {
+    pub(super) fn is_reusable(&self) -> bool {
         !self.watched.load(Ordering::Relaxed) && self.history.map_count() == 0
     }
 }
@@ -150,93 +211,8 @@ impl Drop for Block {
             return;
         }
         // SAFETY: this is the only place that takes it, and nothing follows a drop.
-        let idle = Arc::new(unsafe { ManuallyDrop::take(&mut self.idle) });
+        let idle = unsafe { ManuallyDrop::take(&mut self.idle) };
         idle.ledger.retiring.fetch_add(idle.bytes, Ordering::Relaxed);
-        for (timeline, epoch) in self.history.pending() {
-            timeline.keep(epoch, Box::new(idle.clone()));
-            if *self.watched.get_mut() {
-                // Otherwise the end of the work is noticed only by some later call.
-                log_failure("watch a stream", timeline.watch(epoch, drop));
-            }
-        }
-    }
-}
-
-/// What a buffer is, apart from its element type.
-pub(crate) struct Memory {
-    /// `None` if it has no bytes.
-    block: Option<Arc<Block>>,
-    bytes: usize,
-    options: BufferOptions,
-    /// Zero until someone asks.
-    id: AtomicU64,
-    /// Callbacks of an empty buffer, which has no block to hold them.
-    #[allow(clippy::box_collection, reason = "it keeps every buffer two words smaller")]
-    callbacks: Option<Box<Mutex<Vec<Callback>>>>,
-    context: Context,
-}
-
-impl Memory {
-    /// `block` has at least `bytes` bytes, and no other buffer has it.
-    #[inline]
-    pub(super) fn new(context: Context, block: Option<Arc<Block>>, bytes: usize, options: BufferOptions) -> Self {
-        Self { block, bytes, options, id: AtomicU64::new(0), callbacks: None, context }
-    }
-
-    #[inline]
-    pub(crate) fn block(&self) -> Option<&Arc<Block>> {
-        self.block.as_ref()
-    }
-
-    #[inline]
-    pub(crate) fn bytes(&self) -> usize {
-        self.bytes
-    }
-
-    #[inline]
-    pub(crate) fn options(&self) -> BufferOptions {
-        self.options
-    }
-
-    #[inline]
-    pub(crate) fn context(&self) -> &Context {
-        &self.context
-    }
-
-    pub(super) fn id(&self) -> BufferId {
-        static NEXT: AtomicU64 = AtomicU64::new(1);
-        let assign = |id| (id == 0).then(|| NEXT.fetch_add(1, Ordering::Relaxed));
-        let _ = self.id.fetch_update(Ordering::Relaxed, Ordering::Relaxed, assign);
-        BufferId(self.id.load(Ordering::Relaxed))
-    }
-
-    pub(super) fn on_release(&mut self, callback: Callback) {
-        match &self.block {
-            Some(block) => {
-                block.watched.store(true, Ordering::Relaxed);
-                lock(&block.idle.callbacks).push(callback);
-            }
-            None => lock(self.callbacks.get_or_insert_default()).push(callback),
-        }
-    }
-}
-
-impl Drop for Memory {
-    #[inline]
-    fn drop(&mut self) {
-        if process::is_fork() {
-            return;
-        }
-        if let Some(callbacks) = &self.callbacks {
-            lock(callbacks).drain(..).for_each(call_later);
-        }
-        let Some(block) = self.block.take() else { return };
-        // Only a graph shares a block, and it can't come by one without borrowing this buffer.
-        if Arc::strong_count(&block) == 1 && block.is_reusable() {
-            fence(Ordering::Acquire);
-            self.context.parts().cache.put(block);
-        } else {
-            block.release();
-        }
+        self.history.outlive(idle, *self.watched.get_mut());
     }
 }

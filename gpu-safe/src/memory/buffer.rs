@@ -98,6 +98,10 @@ impl<T> Buffer<T> {
         Span::whole(&self.memory)
     }
 
+    pub(crate) fn into_memory(self) -> Memory {
+        self.memory
+    }
+
     /// The number of elements.
     #[inline]
     pub fn len(&self) -> usize {

@@ -26,7 +26,7 @@ impl Stream {
         let unit = &value[..period(value)];
         let backend = self.timeline().backend();
         let fits = |len: &usize| {
-            let lines_up = [dst.offset(), dst.bytes()].iter().all(|bytes| bytes.is_multiple_of(*len));
+            let lines_up = [dst.place().offset, dst.bytes()].iter().all(|bytes| bytes.is_multiple_of(*len));
             len.is_multiple_of(unit.len()) && lines_up && backend.can_fill(*len)
         };
         let Some(len) = WIDE_PATTERNS.into_iter().chain([unit.len()]).find(fits) else {

@@ -10,7 +10,7 @@ use std::task::{self, Poll, ready};
 use bytemuck::Pod;
 
 use super::flight::Flight;
-use super::{Pinned, Readable, Writable};
+use super::{Pinned, Readable, Rect, RectReadable, RectWritable, Writable};
 use crate::error::{Rejected, Result, error};
 use crate::event::{Event, EventFuture};
 use crate::process;
@@ -201,5 +201,36 @@ impl Stream {
             |host, event| event.keep(host),
             |host| unsafe { self.begin_read(host.elements_mut(), src.span()) },
         )
+    }
+
+    /// Starts [`write_rect`](Self::write_rect). The result hands `host` back.
+    ///
+    /// Memory that is not [`Pinned`] is left to the driver, which may then block.
+    #[doc(alias = "cuMemcpy2DAsync")]
+    pub fn write_rect_async<'a, T: Pod, H: HostMemory<T>>(
+        &self,
+        dst: impl RectWritable<'a, T>,
+        dst_rect: Rect,
+        host: H,
+        host_rect: Rect,
+    ) -> Result<Pending<H>, Rejected<H>> {
+        // SAFETY: as in `write_async`.
+        let begin = |host: &mut H| unsafe { self.begin_rect(self.plan_write(dst.span(), dst_rect, host.elements(), host_rect)?) };
+        Pending::start(host, |host, event| event.keep(host), begin)
+    }
+
+    /// Starts [`read_rect`](Self::read_rect). The result hands `host` back, with the rectangle filled.
+    ///
+    /// Memory that is not [`Pinned`] is left to the driver, which may then block.
+    pub fn read_rect_async<'a, T: Pod, H: HostMemoryMut<T>>(
+        &self,
+        host: H,
+        host_rect: Rect,
+        src: impl RectReadable<'a, T>,
+        src_rect: Rect,
+    ) -> Result<Pending<H>, Rejected<H>> {
+        // SAFETY: as in `write_async`.
+        let begin = |host: &mut H| unsafe { self.begin_rect(self.plan_read(host.elements_mut(), host_rect, src.span(), src_rect)?) };
+        Pending::start(host, |host, event| event.keep(host), begin)
     }
 }

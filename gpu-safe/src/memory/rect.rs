@@ -1,16 +1,14 @@
 //! Rectangles and boxes inside linear memory.
 
-use bytemuck::Pod;
-
-use super::{Access, Buffer, BufferOptions, Readable, Span, Writable, byte_size};
+use super::Span;
 use crate::backend::{Address, Strided, Transfer};
 use crate::error::{Result, ensure, error};
-use crate::stream::Stream;
 
 /// CUDA's largest pitch. Rows or planes further apart than this are copied one by one.
 const MOST_PITCH: usize = i32::MAX as usize;
 
 /// A rectangle or box of elements, inside memory that is laid out row by row and plane by plane.
+/// A CUDA array has a layout of its own, so there the pitches are ignored.
 ///
 /// ```
 /// use gpu_safe::Rect;
@@ -39,6 +37,14 @@ pub(crate) fn three<const N: usize>(given: [usize; N], rest: usize) -> [usize; 3
     std::array::from_fn(|axis| given.get(axis).copied().unwrap_or(rest))
 }
 
+/// The memory at one end of a copy.
+#[derive(Clone, Copy)]
+pub(super) enum Side<'a> {
+    /// Its start and its bytes.
+    Host(*mut u8, usize),
+    Device(Span<'a>),
+}
+
 /// A [`Rect`] in bytes, known to be inside its memory.
 struct Layout {
     first: usize,
@@ -46,6 +52,14 @@ struct Layout {
     reach: usize,
     row: usize,
     plane: usize,
+}
+
+/// A checked copy that is not empty.
+pub(super) struct Plan<'a> {
+    /// What it touches of the destination and of the source, where they are on the device.
+    pub(super) dst: Option<Span<'a>>,
+    pub(super) src: Option<Span<'a>>,
+    pub(super) transfers: Vec<Transfer>,
 }
 
 impl Rect {
@@ -70,6 +84,41 @@ impl Rect {
     #[must_use]
     pub fn plane_rows(self, rows: usize) -> Self {
         Self { plane_rows: Some(rows), ..self }
+    }
+
+    /// Just its extent, in memory that it fills exactly.
+    pub(super) fn packed(self) -> Self {
+        Self::new(self.extent)
+    }
+
+    /// The number of its elements, once it is known to be inside some memory.
+    pub(super) fn len(self) -> usize {
+        self.extent.iter().product()
+    }
+
+    /// Finds `self`, which is not empty, in the memory that `name` names.
+    fn locate<'a>(self, size: usize, side: Side<'a>, name: &str) -> Result<(Option<Span<'a>>, Strided)> {
+        let strided = |start, layout: &Layout| Strided { start, row: layout.row, plane: layout.plane, in_array: None };
+        let span = match side {
+            Side::Host(start, bytes) => {
+                let layout = self.layout(size, bytes, name)?;
+                return Ok((None, strided(Address::Host(start.wrapping_add(layout.first)), &layout)));
+            }
+            Side::Device(span) => span,
+        };
+        let Some([row, rows, planes]) = span.memory().block().and_then(|block| block.array()) else {
+            let layout = self.layout(size, span.bytes(), name)?;
+            let span = span.part(layout.first, layout.reach);
+            return Ok((Some(span), strided(Address::Device(span.place()), &layout)));
+        };
+        let (whole, Self { extent, origin, .. }) = ([row / size, rows, planes], self);
+        ensure!(
+            (0..3).all(|axis| origin[axis].checked_add(extent[axis]).is_some_and(|end| end <= whole[axis])),
+            InvalidInput,
+            "{extent:?} elements from {origin:?} are not inside the {name}, an array of {whole:?}"
+        );
+        let in_array = Some([origin[0] * size, origin[1], origin[2]]);
+        Ok((Some(span), Strided { start: Address::Device(span.place()), row, plane: row * rows, in_array }))
     }
 
     /// `self` is not empty. `side` names the memory, which has `bytes` bytes.
@@ -100,39 +149,30 @@ impl Rect {
     }
 }
 
-impl Layout {
-    fn within<'a>(&self, span: Span<'a>) -> (Span<'a>, Strided) {
-        let span = span.part(self.first, self.reach);
-        (span, self.starting(Address::Device(span.place())))
-    }
-
-    fn on_host(&self, host: *mut u8) -> Strided {
-        self.starting(Address::Host(host.wrapping_add(self.first)))
-    }
-
-    fn starting(&self, start: Address) -> Strided {
-        Strided { start, row: self.row, plane: self.plane }
-    }
-}
-
-/// Both layouts and the extent in bytes, rows and planes; `None` if there is nothing to copy.
-fn plan(
-    size: usize,
-    (dst, dst_bytes): (Rect, usize),
-    (src, src_bytes): (Rect, usize),
-) -> Result<Option<(Layout, Layout, [usize; 3])>> {
+/// Checks a copy of elements of `size` bytes. `None` if there is nothing to copy.
+pub(super) fn plan<'a>(size: usize, (dst, to): (Side<'a>, Rect), (src, from): (Side<'a>, Rect)) -> Result<Option<Plan<'a>>> {
     ensure!(
-        dst.extent == src.extent,
+        to.extent == from.extent,
         InvalidInput,
         "the destination is {:?} and the source is {:?}: give both one extent",
-        dst.extent,
-        src.extent
+        to.extent,
+        from.extent
     );
-    if dst.extent.contains(&0) {
+    let [width, height, depth] = to.extent;
+    if to.extent.contains(&0) {
         return Ok(None);
     }
-    let (to, from) = (dst.layout(size, dst_bytes, "destination")?, src.layout(size, src_bytes, "source")?);
-    Ok(Some((to, from, [dst.extent[0] * size, dst.extent[1], dst.extent[2]])))
+    let ((dst, to), (src, from)) = (to.locate(size, dst, "destination")?, from.locate(size, src, "source")?);
+    let extent = [width * size, height, depth];
+    let transfers = if to.in_array.or(from.in_array).is_some() {
+        let pitch = to.row.max(from.row);
+        ensure!(pitch <= MOST_PITCH, InvalidInput, "a copy with an array takes rows up to {MOST_PITCH} bytes apart, not {pitch}");
+        vec![Transfer::Rect { dst: to, src: from, extent }]
+    } else {
+        let room = dst.into_iter().chain(src).map(|span| span.memory().bytes()).min().unwrap_or(usize::MAX);
+        transfers(to, from, extent, room)
+    };
+    Ok(Some(Plan { dst, src, transfers }))
 }
 
 /// The transfers that make up one copy, between buffers of at least `room` bytes.
@@ -146,7 +186,7 @@ fn transfers(dst: Strided, src: Strided, [width, height, depth]: [usize; 3], roo
             Address::Host(start) => Address::Host(start.wrapping_add(bytes)),
             Address::Device(place) => Address::Device(place.plus(bytes)),
         };
-        Strided { start, row: side.row, plane: side.row * rows }
+        Strided { start, plane: side.row * rows, ..side }
     };
     // How many of `count` planes or rows, so far apart, can go in one transfer.
     let together = |count: usize, pitch: usize| match pitch.saturating_mul(count) {
@@ -165,107 +205,4 @@ fn transfers(dst: Strided, src: Strided, [width, height, depth]: [usize; 3], roo
         all.extend((rows..height).map(row));
     }
     all
-}
-
-impl Stream {
-    /// A zeroed buffer of `rows` rows of `width` elements, each padded to the device's
-    /// [`pitch_alignment`](crate::Limits::pitch_alignment), and its row pitch in elements. For a box,
-    /// give the rows of all its planes.
-    #[doc(alias = "cuMemAllocPitch")]
-    pub fn pitched<T: Pod>(&self, width: usize, rows: usize) -> Result<(Buffer<T>, usize)> {
-        let alignment = self.context().device().limits().pitch_alignment();
-        // The fewest elements that make a multiple of the alignment, which is a power of two.
-        let step = alignment >> byte_size::<T>(1)?.trailing_zeros().min(alignment.trailing_zeros());
-        let sizes = width.checked_next_multiple_of(step).and_then(|pitch| Some((pitch.checked_mul(rows)?, pitch)));
-        let (len, pitch) = sizes
-            .ok_or_else(|| error!(InvalidInput, "{rows} rows of {width} elements are more than any memory holds"))?;
-        Ok((self.zeros(len)?, pitch))
-    }
-
-    /// Copies a rectangle of `host` to one of `dst` with the same extent. Blocks until that is done.
-    #[doc(alias = "cuMemcpy2D", alias = "clEnqueueWriteBufferRect")]
-    pub fn write_rect<'a, T: Pod>(
-        &self,
-        dst: impl Writable<'a, T>,
-        dst_rect: Rect,
-        host: &[T],
-        host_rect: Rect,
-    ) -> Result<()> {
-        let dst = dst.span();
-        self.live("a rectangle from the host")?;
-        self.admit(dst)?;
-        let Some((to, from, extent)) = plan(size_of::<T>(), (dst_rect, dst.bytes()), (host_rect, size_of_val(host)))?
-        else {
-            return Ok(());
-        };
-        let (dst, to) = to.within(dst);
-        // SAFETY: the layout is inside `host`, which is borrowed for the call and only read.
-        unsafe { self.exchange_rect(dst.write(), to, from.on_host(host.as_ptr().cast_mut().cast()), extent) }
-    }
-
-    /// Copies a rectangle of `src` to one of `host` with the same extent. Blocks until that is done.
-    #[doc(alias = "clEnqueueReadBufferRect")]
-    pub fn read_rect<'a, T: Pod>(
-        &self,
-        host: &mut [T],
-        host_rect: Rect,
-        src: impl Readable<'a, T>,
-        src_rect: Rect,
-    ) -> Result<()> {
-        let src = src.span();
-        self.live("reading to the host")?;
-        self.admit(src)?;
-        let Some((to, from, extent)) = plan(size_of::<T>(), (host_rect, size_of_val(host)), (src_rect, src.bytes()))?
-        else {
-            return Ok(());
-        };
-        let (src, from) = from.within(src);
-        // SAFETY: the layout is inside `host`, which is borrowed mutably for the call.
-        unsafe { self.exchange_rect(src.read(), to.on_host(host.as_mut_ptr().cast()), from, extent) }
-    }
-
-    /// # Safety
-    /// As for `transfer_and_wait`.
-    unsafe fn exchange_rect(&self, access: Access<'_>, dst: Strided, src: Strided, extent: [usize; 3]) -> Result<()> {
-        let transfers = transfers(dst, src, extent, access.span.memory().bytes());
-        // SAFETY: the caller vouches for the host memory.
-        transfers.into_iter().try_for_each(|transfer| unsafe { self.transfer_and_wait(access, transfer) })
-    }
-
-    /// Copies a rectangle of `src` to one of `dst` with the same extent. Returns at once.
-    #[doc(alias = "cuMemcpy3D", alias = "clEnqueueCopyBufferRect")]
-    pub fn copy_rect<'d, 's, T: Pod>(
-        &self,
-        dst: impl Writable<'d, T>,
-        dst_rect: Rect,
-        src: impl Readable<'s, T>,
-        src_rect: Rect,
-    ) -> Result<()> {
-        self.copy_rect_bytes(size_of::<T>(), (dst.span(), dst_rect), (src.span(), src_rect))
-    }
-
-    fn copy_rect_bytes(
-        &self,
-        size: usize,
-        (dst, dst_rect): (Span<'_>, Rect),
-        (src, src_rect): (Span<'_>, Rect),
-    ) -> Result<()> {
-        self.admit(dst)?;
-        self.admit(src)?;
-        let Some((to, from, extent)) = plan(size, (dst_rect, dst.bytes()), (src_rect, src.bytes()))? else {
-            return Ok(());
-        };
-        if std::ptr::eq(dst.memory(), src.memory()) {
-            // Within one buffer, OpenCL takes only equal pitches, and its test for overlap errs on the safe side.
-            let packed = self.allocate(extent.iter().product(), BufferOptions::new())?;
-            let packed = (Span::whole(&packed), Rect::new(dst_rect.extent));
-            self.copy_rect_bytes(size, packed, (src, src_rect))?;
-            return self.copy_rect_bytes(size, (dst, dst_rect), packed);
-        }
-        let ((dst, to), (src, from)) = (to.within(dst), from.within(src));
-        let room = dst.memory().bytes().min(src.memory().bytes());
-        transfers(to, from, extent, room)
-            .into_iter()
-            .try_for_each(|transfer| self.enqueue(&[dst.write(), src.read()], transfer))
-    }
 }

@@ -9,7 +9,7 @@ use bytemuck::Pod;
 
 use super::flight::Flight;
 use super::host_pool::PageLock;
-use super::{Mapped, MappedMut, Pending, Readable, Writable};
+use super::{Mapped, MappedMut, Pending, Readable, Rect, RectReadable, RectWritable, Writable};
 use crate::context::Context;
 use crate::error::{Result, log_failure};
 use crate::process;
@@ -98,6 +98,36 @@ impl<'scope> Scope<'scope, '_> {
         // SAFETY: `host` is borrowed until the scope ends, and that waits for the flight and lands
         // it. The result gives `host` back only after doing the same.
         Pending::borrowing(host, |host| unsafe { stream.begin_read(host, src.span()) }.map(|flight| self.track(flight)))
+    }
+
+    /// Starts copying a rectangle of `host`, as [`Stream::write_rect_async`] does.
+    pub fn write_rect<'a, T: Pod>(
+        &'scope self,
+        stream: &Stream,
+        dst: impl RectWritable<'a, T>,
+        dst_rect: Rect,
+        host: &'scope [T],
+        host_rect: Rect,
+    ) -> Result<Pending<()>> {
+        let copy = stream.plan_write(dst.span(), dst_rect, host, host_rect)?;
+        // SAFETY: as in `write`.
+        Pending::borrowing((), |()| unsafe { stream.begin_rect(copy) }.map(|flight| self.track(flight)))
+    }
+
+    /// Starts copying a rectangle to `host`, as [`Stream::read_rect_async`] does.
+    pub fn read_rect<'a, T: Pod>(
+        &'scope self,
+        stream: &Stream,
+        host: &'scope mut [T],
+        host_rect: Rect,
+        src: impl RectReadable<'a, T>,
+        src_rect: Rect,
+    ) -> Result<Pending<&'scope mut [T]>> {
+        Pending::borrowing(host, |host| {
+            let copy = stream.plan_read(host, host_rect, src.span(), src_rect)?;
+            // SAFETY: as in `read`.
+            unsafe { stream.begin_rect(copy) }.map(|flight| self.track(flight))
+        })
     }
 
     /// Starts [`Stream::map`].

@@ -25,6 +25,8 @@ pub(crate) trait Recorder: Send + Sync {
         geometry: &Geometry,
         arguments: &[Argument<'_>],
     ) -> Result<()>;
+    /// Keeps something that a launch is about to use for as long as the graph.
+    fn keep(&self, keepsake: Arc<dyn Send + Sync>) -> Result<()>;
     /// Each replay writes `data` to `dst`. `fresh` gives a block that holds it.
     fn write(&self, dst: Span<'_>, data: &[u8], fresh: &dyn Fn() -> Result<Arc<Block>>) -> Result<()>;
     /// A block for a new buffer: one that an earlier buffer of the graph is done with, or `fresh`.
@@ -78,7 +80,7 @@ impl Stream {
     }
 
     /// Runs `enqueue` after the work that conflicts with `accesses`.
-    pub(super) fn ordered<R>(
+    pub(crate) fn ordered<R>(
         &self,
         accesses: &[Access<'_>],
         enqueue: impl FnOnce(&Arc<Timeline>) -> Result<R>,

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use super::recent::Recent;
 use super::spans::Spans;
 use super::{Epoch, Timeline};
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, log_failure};
 use crate::threads::lock;
 
 /// After memory crosses streams, this many uses get an event of their own. It doubles, up to the
@@ -115,7 +115,7 @@ impl Use<'_> {
 
     /// Notes this use again, in the epoch that is open now.
     #[cold]
-    pub(super) fn restamp(self, timeline: &Arc<Timeline>) {
+    pub(crate) fn restamp(self, timeline: &Arc<Timeline>) {
         self.note(&mut lock(&self.history.state), timeline);
     }
 
@@ -208,6 +208,18 @@ impl History {
         let state = lock(&self.state);
         let pending = state.tracks.iter().filter(|track| !track.timeline.has_passed(track.latest));
         pending.map(|track| (track.timeline.clone(), track.latest)).collect()
+    }
+
+    /// Drops `keepsake` after the work so far on this memory. If it `is_awaited`, that is as soon as
+    /// the work ends, and otherwise when some later call notices.
+    pub(crate) fn outlive<T: Send + Sync + 'static>(&self, keepsake: T, is_awaited: bool) {
+        let keepsake = Arc::new(keepsake);
+        for (timeline, epoch) in self.pending() {
+            timeline.keep(epoch, Box::new(keepsake.clone()));
+            if is_awaited {
+                log_failure("watch a stream", timeline.watch(epoch, drop));
+            }
+        }
     }
 
     #[inline]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Epoch;
-use crate::backend::{Backend, EventHandle, EventKind};
+use crate::backend::{Backend, EventHandle, EventKind, Hold};
 use crate::error::log_failure;
 
 /// When this completes, so has all work of its stream up to and including `epoch`.
@@ -12,6 +12,8 @@ pub(crate) struct Marker {
     pub(super) event: EventHandle,
     pub(super) kind: EventKind,
     pub(super) epoch: Epoch,
+    /// For an event that another library recorded.
+    pub(super) foreign: Option<Hold>,
 }
 
 impl Marker {
@@ -33,6 +35,12 @@ impl Drop for Marker {
     fn drop(&mut self) {
         // SAFETY: the marker owns the event. Both drivers keep a pending event, and the waits
         // already enqueued for it, intact when it is released.
-        log_failure("release an event", unsafe { self.backend.release_event(self.event, self.kind) });
+        log_failure("release an event", unsafe {
+            match &self.foreign {
+                None => self.backend.release_event(self.event, self.kind),
+                Some(hold) if hold.must_release() => self.backend.release_foreign_event(self.event),
+                Some(_) => Ok(()),
+            }
+        });
     }
 }

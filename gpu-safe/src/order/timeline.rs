@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::Marker;
 use super::watch::Watchers;
-use crate::backend::{Backend, EventHandle, EventKind, Health, StreamHandle};
+use crate::backend::{Backend, EventHandle, EventKind, Health, Hold, StreamHandle};
 use crate::error::{Result, error, log_failure};
 use crate::process;
 use crate::threads::lock;
@@ -67,6 +67,15 @@ impl Timeline {
             awaited: Mutex::default(),
             watchers: Mutex::default(),
         }
+    }
+
+    /// A closed timeline, of no stream, whose only marker is another library's event.
+    pub(crate) fn ending_at(backend: Arc<dyn Backend>, event: EventHandle, hold: Hold) -> (Arc<Self>, Arc<Marker>) {
+        let timeline = Self::new(backend.clone(), StreamHandle(0));
+        let epoch = timeline.close_epoch();
+        let marker = Arc::new(Marker { backend, event, kind: EventKind::Time, epoch, foreign: Some(hold) });
+        *lock(&timeline.markers) = Markers { pending: [marker.clone()].into(), end: Some(epoch) };
+        (Arc::new(timeline), marker)
     }
 
     #[inline]
@@ -132,7 +141,7 @@ impl Timeline {
         closed: Epoch,
         opened: Epoch,
     ) -> Option<Arc<Marker>> {
-        let marker = Arc::new(Marker { backend: self.backend.clone(), event, kind, epoch: closed });
+        let marker = Arc::new(Marker { backend: self.backend.clone(), event, kind, epoch: closed, foreign: None });
         let mut markers = lock(&self.markers);
         (self.epoch() == opened).then(|| {
             markers.pending.push_back(marker.clone());
@@ -157,7 +166,7 @@ impl Timeline {
         let epoch = self.close_epoch();
         // SAFETY: the timeline is not closed, and `markers` stays locked, so the stream lives.
         let event = unsafe { self.backend.record(self.handle, kind)? };
-        let marker = Arc::new(Marker { backend: self.backend.clone(), event, kind, epoch });
+        let marker = Arc::new(Marker { backend: self.backend.clone(), event, kind, epoch, foreign: None });
         markers.pending.push_back(marker.clone());
         Ok(marker)
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex};
 
 use super::Timeline;
-use crate::backend::{Backend, Priority, StreamHandle};
+use crate::backend::{Backend, Hold, StreamHandle};
 use crate::error::{Result, log_failure};
 use crate::threads::lock;
 
@@ -21,32 +21,32 @@ struct State {
 }
 
 /// Destroys a stream. Some drivers block in that call while it has work, so it waits its turn.
-struct Retired(Arc<dyn Backend>, StreamHandle);
+struct Retired(Arc<dyn Backend>, StreamHandle, Hold);
 
 impl Drop for Retired {
     fn drop(&mut self) {
-        // SAFETY: the timeline is closed, so nothing else uses the handle.
-        log_failure("destroy a stream", unsafe { self.0.destroy_stream(self.1) });
+        if self.2.must_release() {
+            // SAFETY: the timeline is closed, so nothing else uses the handle.
+            log_failure("destroy a stream", unsafe { self.0.destroy_stream(self.1) });
+        }
     }
 }
 
 impl Timelines {
-    pub(crate) fn open(
-        &self,
-        backend: &Arc<dyn Backend>,
-        priority: Priority,
-        profiling: bool,
-    ) -> Result<Arc<Timeline>> {
+    pub(crate) fn open(&self, backend: &Arc<dyn Backend>, handle: StreamHandle) -> Arc<Timeline> {
         self.forget_drained();
-        let handle = backend.create_stream(priority, profiling)?;
         let timeline = Arc::new(Timeline::new(backend.clone(), handle));
         lock(&self.state).open.insert(timeline.id(), timeline.clone());
-        Ok(timeline)
+        timeline
     }
 
     /// Called once, when the last handle of the stream is dropped. Does not block.
-    pub(crate) fn close(&self, timeline: &Arc<Timeline>) {
-        timeline.close(Box::new(Retired(timeline.backend().clone(), timeline.handle())));
+    pub(crate) fn close(&self, timeline: &Arc<Timeline>, hold: Hold) {
+        let is_awaited = hold.has_keeper();
+        timeline.close(Box::new(Retired(timeline.backend().clone(), timeline.handle(), hold)));
+        if is_awaited {
+            log_failure("watch a stream", timeline.watch(timeline.end(), drop));
+        }
         let mut state = lock(&self.state);
         state.open.remove(&timeline.id());
         state.draining.push_back(timeline.clone());

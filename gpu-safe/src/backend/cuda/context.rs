@@ -1,4 +1,4 @@
-//! The primary context, making it current, and reading the driver's statuses.
+//! A context, making it current, and reading the driver's statuses.
 
 use std::ptr;
 use std::sync::{Arc, Mutex};
@@ -7,15 +7,17 @@ use gpu_sys::cuda::{CUcontext, CUdevice_attribute, CUresult, Cuda};
 use once_cell::sync::OnceCell;
 
 use super::CudaDevice;
-use crate::backend::{Backend, EventHandle, Health, StreamHandle};
+use crate::backend::{Backend, EventHandle, Health, Hold, StreamHandle};
 use crate::error::{Error, ErrorKind, Result, log_failure};
 use crate::process;
 
 pub(crate) struct CudaContext {
     pub(super) cu: &'static Cuda,
-    pub(super) device: Arc<CudaDevice>,
-    /// The `CUcontext`, of which this holds one reference.
+    pub(crate) device: Arc<CudaDevice>,
+    /// The `CUcontext`. If it is the primary one, this holds one reference to it.
     handle: usize,
+    is_primary: bool,
+    hold: Hold,
     health: Arc<Health>,
     pub(super) has_pools: bool,
     /// An idle stream of our own, for allocating from the driver's pool.
@@ -75,16 +77,26 @@ impl CudaContext {
         // SAFETY: `handle` is a local, and the device came from `cuDeviceGet`.
         unsafe { cu.cuDevicePrimaryCtxRetain(&mut handle, device.handle) }
             .map_err(|error| Error::from_driver(kind_of(error), error))?;
+        // SAFETY: that reference is ours.
+        Ok(unsafe { Self::new(device, handle, true, Hold::default()) })
+    }
+
+    /// # Safety
+    /// `handle` is a context of `device` that lives as `hold` says. For the primary one, the result
+    /// takes over a reference.
+    pub(crate) unsafe fn new(device: Arc<CudaDevice>, handle: CUcontext, is_primary: bool, hold: Hold) -> Self {
         let pools = device.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED);
-        Ok(Self {
-            cu,
+        Self {
+            cu: device.cu,
+            is_primary,
+            hold,
             has_pools: pools.is_ok_and(|supported| supported != 0),
             device,
             handle: handle as usize,
             health: Arc::default(),
             service: OnceCell::new(),
             spare_events: Default::default(),
-        })
+        }
     }
 
     #[inline]
@@ -92,8 +104,8 @@ impl CudaContext {
         self.handle as CUcontext
     }
 
-    /// Makes this context current. On a thread that had none it stays so, which is what the CUDA
-    /// runtime does too; a foreign one is back when the result is dropped.
+    /// Makes this context current. On a thread that had none the primary context stays so, as
+    /// with the CUDA runtime. Otherwise what was there is back when the result is dropped.
     #[inline(always)]
     fn enter(&self) -> Result<Pushed, gpu_sys::Error> {
         let mut current = ptr::null_mut();
@@ -102,7 +114,7 @@ impl CudaContext {
             self.cu.cuCtxGetCurrent(&mut current)?;
             if current == self.handle() {
                 Ok(Pushed(None))
-            } else if current.is_null() {
+            } else if current.is_null() && self.is_primary {
                 self.cu.cuCtxSetCurrent(self.handle()).map(|()| Pushed(None))
             } else {
                 self.cu.cuCtxPushCurrent_v2(self.handle()).map(|()| Pushed(Some(self.cu)))
@@ -117,6 +129,14 @@ impl CudaContext {
         self.enter().and_then(|_current| calls(self.cu)).map_err(|error| self.report(error))
     }
 
+    /// Runs `work` with this context current, and then restores what was, even if that was none.
+    pub(crate) fn with_current<R>(&self, work: impl FnOnce() -> R) -> Result<R> {
+        // SAFETY: `self` keeps its context alive.
+        unsafe { self.cu.cuCtxPushCurrent_v2(self.handle()) }.map_err(|error| self.report(error))?;
+        let _current = Pushed(Some(self.cu));
+        Ok(work())
+    }
+
     #[cold]
     fn report(&self, error: gpu_sys::Error) -> Error {
         if is(error, CUresult::CUDA_ERROR_DEINITIALIZED) {
@@ -127,7 +147,7 @@ impl CudaContext {
     }
 
     /// As `call`, for releasing something. A driver that has shut down has released it already.
-    pub(super) fn release(&self, calls: impl FnOnce(&'static Cuda) -> Result<(), gpu_sys::Error>) -> Result<()> {
+    pub(crate) fn release(&self, calls: impl FnOnce(&'static Cuda) -> Result<(), gpu_sys::Error>) -> Result<()> {
         self.call(calls).or_else(|error| match error.driver() {
             Some(cause) if is(cause, CUresult::CUDA_ERROR_DEINITIALIZED) => Ok(()),
             _ => Err(error),
@@ -157,8 +177,16 @@ impl Drop for CudaContext {
             log_failure("destroy a stream", self.release(|cu| unsafe { cu.cuStreamDestroy_v2(stream.0 as _) }));
         }
         let (cu, device) = (self.cu, self.device.handle);
+        if !self.is_primary {
+            if self.hold.must_release() {
+                // SAFETY: the context was given to us, and all that we made in it has been released.
+                let destroyed = unsafe { cu.cuCtxDestroy_v2(self.handle()) };
+                log_failure("destroy a context", destroyed.map_err(|error| self.report(error)));
+            }
+            return;
+        }
         let (mut active, mut current) = (1, ptr::null_mut());
-        // SAFETY: this gives up the reference from `retain`, and the pointers are to locals.
+        // SAFETY: this gives up our reference, and the pointers are to locals.
         let released = unsafe {
             cu.cuDevicePrimaryCtxRelease_v2(device)
                 .and_then(|()| cu.cuDevicePrimaryCtxGetState(device, &mut 0, &mut active))

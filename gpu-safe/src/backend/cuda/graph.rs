@@ -90,7 +90,7 @@ impl CudaGraph {
                         cu.cuGraphAddMemsetNode(&mut node, graph, after, count, &fill, context)
                     }
                     Transfer::Copy { dst, src, bytes } => {
-                        let row = |start| Strided { start, row: bytes, plane: bytes };
+                        let row = |start| Strided { start, row: bytes, plane: bytes, in_array: None };
                         cu.cuGraphAddMemcpyNode(
                             &mut node,
                             graph,
@@ -132,6 +132,10 @@ impl Graphs for CudaContext {
 }
 
 impl Executable for CudaGraph {
+    fn handle(&self) -> usize {
+        self.executable
+    }
+
     unsafe fn launch(&self, stream: StreamHandle) -> Result<()> {
         // SAFETY: `self` owns the executable, and the caller keeps other threads from it.
         self.context.call(|cu| unsafe { cu.cuGraphLaunch(self.executable as _, stream.0 as _) })

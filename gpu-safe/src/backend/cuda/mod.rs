@@ -3,6 +3,7 @@
 mod compile;
 mod context;
 mod device;
+mod foreign;
 mod graph;
 mod launch;
 mod memory;
@@ -16,5 +17,7 @@ mod transfer;
 pub(crate) use context::CudaContext;
 pub(crate) use device::CudaDevice;
 pub(super) use device::discover;
+pub(crate) use foreign::{identify, place_at};
 pub(crate) use launch::CudaEntry;
 pub(crate) use module::CudaProgram;
+pub(crate) use transfer::address;

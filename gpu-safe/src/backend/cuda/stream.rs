@@ -117,6 +117,11 @@ impl Streams for CudaContext {
         }
         drop(spare);
         // SAFETY: the caller gives up the event.
+        unsafe { self.release_foreign_event(event) }
+    }
+
+    unsafe fn release_foreign_event(&self, event: EventHandle) -> Result<()> {
+        // SAFETY: the caller gives up the event.
         self.release(|cu| unsafe { cu.cuEventDestroy_v2(event.0 as _) })
     }
 }

@@ -1,14 +1,15 @@
 //! Copies and fills.
 
 use std::any::Any;
+use std::ptr::null_mut;
 
-use gpu_sys::cuda::{CUDA_MEMCPY3D, CUdeviceptr, CUmemorytype};
+use gpu_sys::cuda::{CUDA_MEMCPY3D, CUarray, CUdeviceptr, CUmemorytype};
 
 use super::CudaContext;
 use crate::backend::{Address, Attach, Backend, Pattern, Place, StreamHandle, Strided, Transfer, Transfers};
 use crate::error::{Result, error};
 
-pub(super) fn address(place: Place) -> CUdeviceptr {
+pub(crate) fn address(place: Place) -> CUdeviceptr {
     place.memory.0 + place.offset as u64
 }
 
@@ -23,11 +24,23 @@ pub(super) fn fill_value(pattern: &Pattern) -> u32 {
 
 pub(super) fn describe_rect(dst: Strided, src: Strided, [width, height, depth]: [usize; 3]) -> CUDA_MEMCPY3D {
     let end = |side: Strided| match side.start {
-        Address::Host(start) => (CUmemorytype::CU_MEMORYTYPE_HOST, start, 0),
-        Address::Device(place) => (CUmemorytype::CU_MEMORYTYPE_DEVICE, std::ptr::null_mut(), address(place)),
+        Address::Host(start) => (CUmemorytype::CU_MEMORYTYPE_HOST, start, 0, null_mut()),
+        Address::Device(place) if side.in_array.is_some() => {
+            (CUmemorytype::CU_MEMORYTYPE_ARRAY, null_mut(), 0, place.memory.0 as CUarray)
+        }
+        Address::Device(place) => (CUmemorytype::CU_MEMORYTYPE_DEVICE, null_mut(), address(place), null_mut()),
     };
-    let ((dst_type, dst_host, dst_device), (src_type, src_host, src_device)) = (end(dst), end(src));
+    let ((dst_type, dst_host, dst_device, dst_array), (src_type, src_host, src_device, src_array)) = (end(dst), end(src));
+    let (to, from) = (dst.in_array.unwrap_or_default(), src.in_array.unwrap_or_default());
     CUDA_MEMCPY3D {
+        srcArray: src_array,
+        srcXInBytes: from[0],
+        srcY: from[1],
+        srcZ: from[2],
+        dstArray: dst_array,
+        dstXInBytes: to[0],
+        dstY: to[1],
+        dstZ: to[2],
         srcMemoryType: src_type,
         srcHost: src_host.cast(),
         srcDevice: src_device,

@@ -7,7 +7,7 @@ use gpu_sys::opencl::*;
 use once_cell::sync::OnceCell;
 
 use super::ClDevice;
-use crate::backend::{Backend, Graphs, Health, Priority, StreamHandle, Streams};
+use crate::backend::{Backend, Graphs, Health, Hold, Priority, StreamHandle, Streams};
 use crate::error::{Error, ErrorKind, Result, log_failure};
 use crate::process;
 
@@ -18,6 +18,7 @@ pub(crate) struct ClContext {
     health: Arc<Health>,
     /// A queue of our own, for the commands that allocating takes.
     service: OnceCell<StreamHandle>,
+    _hold: Hold,
 }
 
 /// What NVIDIA's driver returns after a kernel has touched memory that it may not.
@@ -49,7 +50,14 @@ impl ClContext {
         // SAFETY: the properties end in zero, and the list of one device is a temporary of this call.
         let handle = unsafe { device.cl.clCreateContext(properties.as_ptr(), 1, &device.id(), None, ptr::null_mut()) }
             .map_err(|error| Error::from_driver(kind_of(error), error))?;
-        Ok(Self { device, handle: handle as usize, health: Arc::default(), service: OnceCell::new() })
+        // SAFETY: the context has just been made for this device.
+        Ok(unsafe { Self::new(device, handle, Hold::default()) })
+    }
+
+    /// # Safety
+    /// The result takes over a reference to `handle`, which has `device` among its devices.
+    pub(crate) unsafe fn new(device: Arc<ClDevice>, handle: cl_context, hold: Hold) -> Self {
+        Self { device, handle: handle as usize, health: Arc::default(), service: OnceCell::new(), _hold: hold }
     }
 
     pub(crate) fn handle(&self) -> cl_context {

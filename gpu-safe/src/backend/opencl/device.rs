@@ -16,7 +16,7 @@ type Status<T> = Result<T, gpu_sys::Error>;
 const INSTALL: &str = "install your GPU's OpenCL driver, or PoCL for the CPU (pocl-opencl-icd on Debian and Ubuntu)";
 
 pub(crate) struct ClDevice {
-    pub(super) cl: &'static OpenCl,
+    pub(crate) cl: &'static OpenCl,
     /// The `cl_platform_id` and `cl_device_id`, which are valid for good.
     pub(crate) platform: usize,
     pub(crate) handle: usize,

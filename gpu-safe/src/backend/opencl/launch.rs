@@ -50,7 +50,7 @@ impl Drop for ClKernel {
     }
 }
 
-pub(super) struct ClEntry {
+pub(crate) struct ClEntry {
     /// A kernel holds its arguments, so setting them and enqueueing must be one step. The list is
     /// room for the sub-buffers of that step.
     kernel: Mutex<(ClKernel, Vec<MemHandle>)>,
@@ -72,6 +72,10 @@ impl ClEntry {
             parameters: Some(signature::declared(&kernel)?.into_iter().map(|(parameter, _)| parameter).collect()),
         };
         Ok(Self { kernel: Mutex::new((kernel, Vec::new())), info })
+    }
+
+    pub(crate) fn handle(&self) -> cl_kernel {
+        lock(&self.kernel).0.handle()
     }
 }
 

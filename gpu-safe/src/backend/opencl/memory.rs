@@ -48,11 +48,11 @@ impl ClContext {
     }
 
     /// # Safety
-    /// `memory` is alive, and `name` is of a `cl_uint`.
-    pub(crate) unsafe fn memory_count(&self, memory: MemHandle, name: cl_mem_info) -> Result<u32> {
+    /// `memory` is alive.
+    pub(crate) unsafe fn memory_info<T: bytemuck::Pod>(&self, memory: cl_mem, name: cl_mem_info) -> Result<T> {
         self.call(|cl| {
             // SAFETY: the caller keeps the memory alive, and `query` gives as many bytes as it says.
-            query::value(|size, value, len| unsafe { cl.clGetMemObjectInfo(memory.0 as _, name, size, value, len) })
+            query::value(|size, value, len| unsafe { cl.clGetMemObjectInfo(memory, name, size, value, len) })
         })
     }
 }

@@ -4,6 +4,7 @@
 mod compile;
 mod context;
 mod device;
+mod foreign;
 mod launch;
 mod memory;
 mod module;
@@ -15,4 +16,5 @@ mod transfer;
 pub(crate) use context::ClContext;
 pub(crate) use device::ClDevice;
 pub(super) use device::discover;
+pub(crate) use launch::ClEntry;
 pub(crate) use module::ClProgram;

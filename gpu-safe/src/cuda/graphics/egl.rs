@@ -1,0 +1,166 @@
+//! Frames that EGL shares with CUDA.
+
+use std::ffi::c_void;
+use std::fmt;
+use std::ptr;
+use std::sync::Arc;
+
+use gpu_sys::cuda::{CUDA_ARRAY3D_DESCRIPTOR_v2, CUeglColorFormat, CUeglFrame_v1, CUeglFrameType, CUgraphicsResource};
+
+use super::egl_formats::subsampling;
+use super::owned::Owned;
+use super::texel::Format;
+use super::{Array, Texel};
+use crate::error::{Result, ensure, error};
+use crate::memory::Release;
+use crate::{Buffer, BufferOptions, Context, Feature};
+
+/// An `EGLImage` that CUDA can use where it is. It needs [`Feature::EglImages`].
+///
+/// Its [planes](Self::take_plane) are arrays or buffers like any other. The image is unregistered
+/// once it and they have been dropped and their work is complete: if that was so already, by the
+/// last of those drops. The example `15_egl_to_nv12` does the whole job.
+#[doc(alias = "cuGraphicsEGLRegisterImage", alias = "CUeglFrame")]
+pub struct EglImage {
+    registration: Arc<Owned>,
+    frame: Frame,
+    taken: [bool; 3],
+    context: Context,
+}
+
+struct Frame(CUeglFrame_v1);
+
+// SAFETY: its pointers are handles and device addresses, which the driver takes from any thread.
+unsafe impl Send for Frame {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Frame {}
+
+/// One plane of an [`EglImage`], in the layout that the driver chose.
+#[derive(Debug)]
+pub enum Plane<T> {
+    /// The usual layout on a graphics card.
+    Array(Array<T>),
+    /// Rows in linear memory, for [`Texture::pitched`](super::Texture::pitched) and
+    /// [`Rect::row_pitch`](crate::Rect::row_pitch).
+    Pitched {
+        /// From the first texel to the last.
+        buffer: Buffer<T>,
+        /// Its width and height.
+        extent: [usize; 2],
+        /// The elements from the start of one row to the next.
+        pitch: usize,
+    },
+}
+
+impl EglImage {
+    /// Registers an image for reading and writing.
+    ///
+    /// # Safety
+    ///
+    /// `image` is an `EGLImage` on this context's device, and it and its display stay valid until it
+    /// is unregistered. Work on its planes does not overlap with other work on the image, unless
+    /// both only read: put `glFinish`, a synchronise or a semaphore between them.
+    pub unsafe fn register(context: &Context, image: *mut c_void) -> Result<Self> {
+        let cuda = context.cuda_with(Feature::EglImages)?;
+        ensure!(!image.is_null(), InvalidInput, "the image is EGL_NO_IMAGE");
+        let (mut resource, mut frame) = (ptr::null_mut(), CUeglFrame_v1::default());
+        // SAFETY: the caller vouches for the image, the pointer is to a local, and the calls are a pair.
+        let registration = unsafe {
+            Owned::new(
+                &cuda,
+                |cu| cu.cuGraphicsEGLRegisterImage(&mut resource, image, 0).map(|()| resource as u64),
+                |cu, resource| cu.cuGraphicsUnregisterResource(resource as CUgraphicsResource),
+            )
+        };
+        let registration = registration.map_err(|error| error.during("could not register an EGL image"))?;
+        // SAFETY: the resource is registered, and for EGL that needs no map.
+        cuda.call(|cu| unsafe { cu.cuGraphicsResourceGetMappedEglFrame(&mut frame, resource, 0, 0) })?;
+        Ok(Self { registration: Arc::new(registration), frame: Frame(frame), taken: [false; 3], context: context.clone() })
+    }
+
+    /// The width and height of its first plane.
+    pub fn extent(&self) -> [usize; 2] {
+        [self.frame.0.width as usize, self.frame.0.height as usize]
+    }
+
+    /// The number of its planes: one for RGBA, and two for NV12.
+    pub fn plane_count(&self) -> usize {
+        (self.frame.0.planeCount as usize).min(self.taken.len())
+    }
+
+    /// What its channels mean.
+    pub fn color_format(&self) -> CUeglColorFormat {
+        self.frame.0.eglColorFormat
+    }
+
+    /// The driver's handle.
+    pub fn handle(&self) -> CUgraphicsResource {
+        self.registration.handle as CUgraphicsResource
+    }
+
+    /// One of its planes, each of which can be taken once. If `T` is not its texel, the error says
+    /// what is.
+    #[doc(alias = "cuGraphicsResourceGetMappedEglFrame")]
+    pub fn take_plane<T: Texel>(&mut self, index: usize) -> Result<Plane<T>> {
+        self.context.parts().health.check()?;
+        let count = self.plane_count();
+        ensure!(index < count, InvalidInput, "there is no plane {index} in an image of {count}");
+        ensure!(!self.taken[index], InvalidInput, "plane {index} has been taken already");
+        let plane = match self.frame.0.frameType {
+            CUeglFrameType::CU_EGL_FRAME_TYPE_ARRAY => self.array(index)?,
+            CUeglFrameType::CU_EGL_FRAME_TYPE_PITCH => self.pitched(index)?,
+            other => return Err(error!(Unsupported, "this frame has the unknown layout {}", other.0)),
+        };
+        self.taken[index] = true;
+        Ok(plane)
+    }
+
+    fn array<T: Texel>(&self, index: usize) -> Result<Plane<T>> {
+        // SAFETY: both members of the union are three pointers.
+        let (handle, mut found) = (unsafe { self.frame.0.frame.pArray[index] }, CUDA_ARRAY3D_DESCRIPTOR_v2::default());
+        // SAFETY: the registration keeps the array, and the pointer is to a local.
+        self.registration.cuda.call(|cu| unsafe { cu.cuArray3DGetDescriptor_v2(&mut found, handle) })?;
+        ensure_format::<T>(index, Format { channel: found.Format, channels: found.NumChannels })?;
+        let extent = [found.Width, found.Height, found.Depth].map(|side| side.max(1));
+        // SAFETY: the driver has just told its type and sizes, and the plane is given only once.
+        Ok(Plane::Array(unsafe { Array::over(&self.context, handle, extent, self.registration.clone(), false) }))
+    }
+
+    fn pitched<T: Texel>(&self, index: usize) -> Result<Plane<T>> {
+        let (frame, size) = (&self.frame.0, size_of::<T>());
+        // The driver describes the first plane only. The others' rows shrink as their widths do.
+        let ([across, down], channels) = match (index, self.plane_count()) {
+            (0, _) => ([1, 1], frame.numChannels),
+            (_, count) => {
+                let unknown = || error!(Unsupported, "the planes of EGL colour format {:#x} are not known", frame.eglColorFormat.0);
+                (subsampling(frame.eglColorFormat).ok_or_else(unknown)?, if count == 2 { 2 } else { 1 })
+            }
+        };
+        ensure_format::<T>(index, Format { channel: frame.cuFormat, channels })?;
+        let row = frame.pitch as usize / across * if index == 0 { 1 } else { channels as usize };
+        let ([width, height], pitch) = ([self.extent()[0] / across, self.extent()[1] / down], row / size);
+        ensure!(
+            row.is_multiple_of(size) && (1..=pitch).contains(&width) && height != 0,
+            Unsupported,
+            "plane {index} has {height} rows of {width} texels that are {row} bytes apart"
+        );
+        // SAFETY: both members of the union are three pointers.
+        let (start, bytes) = (unsafe { frame.frame.pPitch[index] } as u64, (height - 1) * row + width * size);
+        let place = self.context.cuda_place::<T>(start, bytes)?;
+        let release = Release::With(Box::new(self.registration.clone()));
+        // SAFETY: the driver knows both ends, the registration keeps them, and the plane is given only once.
+        let buffer = unsafe { self.context.adopt(place, bytes, BufferOptions::new(), release) };
+        Ok(Plane::Pitched { buffer, extent: [width, height], pitch })
+    }
+}
+
+fn ensure_format<T: Texel>(index: usize, found: Format) -> Result<()> {
+    ensure!(found == T::FORMAT, InvalidInput, "plane {index} has texels of {found}, not {}", T::FORMAT);
+    Ok(())
+}
+
+impl fmt::Debug for EglImage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "EglImage({:?} in {} planes on {})", self.extent(), self.plane_count(), self.context.device())
+    }
+}

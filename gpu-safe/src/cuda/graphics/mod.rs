@@ -1,0 +1,26 @@
+//! Arrays, textures and surfaces, and what EGL and Vulkan share with CUDA.
+
+mod array;
+mod egl;
+mod egl_formats;
+#[cfg(unix)]
+mod external;
+mod owned;
+mod resource;
+mod sampling;
+#[cfg(unix)]
+mod semaphore;
+mod surface;
+mod texel;
+mod texture;
+
+pub use array::Array;
+pub use egl::{EglImage, Plane};
+#[cfg(unix)]
+pub use external::ExternalMemory;
+pub use sampling::{Addressing, Filter, Sampling};
+#[cfg(unix)]
+pub use semaphore::{BinarySemaphore, TimelineSemaphore};
+pub use surface::{OutSurface, Surface};
+pub use texel::Texel;
+pub use texture::{InTexture, Texture, TextureMemory};

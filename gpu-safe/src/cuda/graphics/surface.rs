@@ -1,0 +1,82 @@
+//! Writing an array from a kernel.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use gpu_sys::cuda::CUsurfObject;
+
+use super::owned::Owned;
+use super::{Array, Texel, resource};
+use crate::error::Result;
+use crate::kernel::{Bind, Declare, Declared, Lower, Lowered, Value};
+
+/// An [`Array`] as a kernel's `cudaSurfaceObject_t`, to write and read. See [`Array::surface`].
+pub struct Surface<'a, T> {
+    array: &'a mut Array<T>,
+    handle: CUsurfObject,
+}
+
+/// In a [`Kernel`](crate::Kernel)'s signature, one `cudaSurfaceObject_t`, which takes a [`Surface`].
+///
+/// No size comes with it, so for the promise of [`Module::kernel`](crate::Module::kernel) to hold,
+/// the kernel must use `cudaBoundaryModeZero` or `cudaBoundaryModeClamp`, and whole texels.
+#[derive(Debug)]
+pub struct OutSurface<T>(PhantomData<fn() -> T>);
+
+impl<T: Texel> Array<T> {
+    /// The array as a kernel's argument, for `surf2Dwrite` and the like. Only the first call for an
+    /// array goes to the driver.
+    #[doc(alias = "cuSurfObjectCreate")]
+    pub fn surface(&mut self) -> Result<Surface<'_, T>> {
+        self.context().parts().health.check()?;
+        let (resource, mut surface) = (resource::array(self.handle()), 0);
+        // SAFETY: the array outlives its surface, the pointers are to locals, and the calls are a pair.
+        let create = || unsafe {
+            Owned::new(
+                &self.objects.owner.cuda,
+                |cu| cu.cuSurfObjectCreate(&mut surface, &resource).map(|()| surface),
+                |cu, surface| cu.cuSurfObjectDestroy(surface),
+            )
+        };
+        let handle = self.objects.surface.get_or_try_init(create)?.handle;
+        Ok(Surface { array: self, handle })
+    }
+}
+
+impl<T> Surface<'_, T> {
+    /// The driver's handle, which is valid as long as the array.
+    pub fn handle(&self) -> CUsurfObject {
+        self.handle
+    }
+}
+
+macro_rules! arguments {
+    ($($form:ty),*) => {$(
+        impl<'a, 's, T: Texel> Lower for $form {
+            fn lower(&self) -> Lowered<'_> {
+                let value = Value::Object { handle: Some(&self.handle), access: self.array.bytes().write(), owner: None };
+                Lowered::object::<Surface<'_, T>>(value, true)
+            }
+        }
+
+        impl<'a, 's, T: Texel> Bind<$form> for OutSurface<T> {
+            fn bind<'b>(argument: &'b $form) -> Lowered<'b> {
+                argument.lower()
+            }
+        }
+    )*};
+}
+
+arguments!(Surface<'s, T>, &'a mut Surface<'s, T>);
+
+impl<T: Texel> Declare for OutSurface<T> {
+    fn declare(all: &mut Vec<Declared>) {
+        all.push(Declared::object::<Self>());
+    }
+}
+
+impl<T> fmt::Debug for Surface<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Surface").field(&self.array).finish()
+    }
+}

@@ -1,0 +1,188 @@
+//! Reading memory from a kernel through the texture units.
+#![allow(unreachable_pub, reason = "a sealed trait")]
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ptr;
+use std::sync::Arc;
+
+use gpu_sys::cuda::{CUDA_RESOURCE_DESC_v1, CUtexObject};
+
+use super::owned::Owned;
+use super::resource;
+use super::texel::Sealed as _;
+use super::{Array, Sampling, Texel};
+use crate::error::{Rejected, Result, error};
+use crate::kernel::{Bind, Declare, Declared, Lower, Lowered, Value};
+use crate::memory::{Block, Span};
+use crate::{Buffer, Feature, Slice, process};
+
+/// What a [`Texture`] reads: an [`Array`] or a [`Buffer`], owned, borrowed or in an `Arc`, or a [`Slice`].
+pub trait TextureMemory: Sealed {
+    /// Its element.
+    type Texel: Texel;
+}
+
+pub trait Sealed {
+    fn span(&self) -> Span<'_>;
+}
+
+macro_rules! memory {
+    ($($form:ty),*) => {$(
+        impl<T: Texel> TextureMemory for $form {
+            type Texel = T;
+        }
+
+        impl<T> Sealed for $form {
+            fn span(&self) -> Span<'_> {
+                self.bytes()
+            }
+        }
+    )*};
+}
+
+memory!(Array<T>, &Array<T>, Arc<Array<T>>, Buffer<T>, &Buffer<T>, Arc<Buffer<T>>, Slice<'_, T>);
+
+/// Memory with a [`Sampling`]. A kernel takes `&texture` as its `cudaTextureObject_t`, and that is
+/// ordered as a read of the memory.
+///
+/// It owns or borrows its memory, as `M` does, and can be dropped at any time. To change the texels
+/// between launches, let it own them and use [`memory_mut`](Self::memory_mut). It needs
+/// [`Feature::Textures`].
+///
+/// ```
+/// use gpu_safe::cuda::{Array, Filter, InTexture, Sampling, Texture};
+/// use gpu_safe::{Feature, Out, Rect, Source};
+/// # let context = gpu_safe::Context::global()?;
+/// # let stream = context.stream()?;
+/// # if !context.device().supports(Feature::Textures) { return Ok(()) }
+///
+/// let text = "__global__ void middle(cudaTextureObject_t t, float* out, size_t len) {
+///     if (len > 0) out[0] = tex2D<float>(t, 1.0f, 0.5f);
+/// }";
+/// // SAFETY: the kernel tests its length, and a texture can be read anywhere.
+/// let middle = unsafe { context.compile(Source::cuda(text))?.kernel::<(InTexture<f32>, Out<f32>)>("middle")? };
+///
+/// let mut texture = Texture::new(Array::zeros(&stream, [2, 1])?, Sampling::new().filter(Filter::Linear))?;
+/// stream.write_rect(texture.memory_mut(), Rect::new([2, 1]), &[1.0f32, 3.0], Rect::new([2, 1]))?;
+/// let mut out = stream.zeros::<f32>(1)?;
+/// middle.launch(&stream, 1, (&texture, &mut out))?;
+/// assert_eq!(stream.get(&out, 0)?, 2.0);
+/// # Ok::<(), gpu_safe::Error>(())
+/// ```
+#[doc(alias = "CUtexObject", alias = "cuTexObjectCreate")]
+pub struct Texture<M> {
+    /// An [`Object`]. It comes before `memory`, so that a buffer can go back to the cache.
+    object: Arc<dyn Send + Sync>,
+    handle: CUtexObject,
+    /// The address of the block that the object reads, and the range of it.
+    made_for: (usize, usize, usize),
+    memory: M,
+}
+
+/// In a [`Kernel`](crate::Kernel)'s signature, one `cudaTextureObject_t`, which takes a borrowed
+/// [`Texture`] of `T`. The hardware keeps each read inside the texture.
+#[derive(Debug)]
+pub struct InTexture<T>(PhantomData<fn() -> T>);
+
+/// A texture object, which is destroyed after the work on the memory that it reads.
+struct Object(Option<Owned>, Arc<Block>);
+
+impl Drop for Object {
+    fn drop(&mut self) {
+        if process::is_fork() { std::mem::forget(self.0.take()) } else { self.1.history().outlive(self.0.take(), false) }
+    }
+}
+
+fn identity(span: Span<'_>) -> (usize, usize, usize) {
+    (span.memory().block().map_or(0, |block| Arc::as_ptr(block).addr()), span.offset(), span.bytes())
+}
+
+impl<M: TextureMemory> Texture<M> {
+    /// A texture over an array, or over linear memory, which kernels read with `tex1Dfetch`.
+    ///
+    /// A slice must start at a multiple of [`pitch_alignment`](crate::Limits::pitch_alignment).
+    pub fn new(memory: M, sampling: Sampling) -> Result<Self, Rejected<M>> {
+        Self::create(memory, sampling, |span| resource::whole(span, M::Texel::FORMAT, size_of::<M::Texel>()))
+    }
+
+    /// A texture of `[width, height]` over linear memory whose rows are `pitch` elements apart, as
+    /// [`Stream::pitched`](crate::Stream::pitched) makes it. Kernels read it with `tex2D`.
+    pub fn pitched(memory: M, extent: [usize; 2], pitch: usize, sampling: Sampling) -> Result<Self, Rejected<M>> {
+        Self::create(memory, sampling, |span| resource::pitched(span, M::Texel::FORMAT, size_of::<M::Texel>(), extent, pitch))
+    }
+
+    fn create(memory: M, sampling: Sampling, describe: impl FnOnce(Span<'_>) -> Result<CUDA_RESOURCE_DESC_v1>) -> Result<Self, Rejected<M>> {
+        let span = memory.span();
+        let created = span.memory().context().cuda_with(Feature::Textures).and_then(|cuda| {
+            let block = span.memory().block().filter(|_| span.bytes() != 0);
+            let block = block.ok_or_else(|| error!(InvalidInput, "a texture can't be empty"))?;
+            let (resource, mut handle) = (describe(span)?, 0);
+            let sampling = sampling.describe(M::Texel::FORMAT, resource::is_linear(&resource))?;
+            span.memory().context().parts().timelines.reap();
+            // SAFETY: the resource is inside the block, which the object keeps. The pointers are to
+            // locals, and the calls are a pair.
+            let owned = unsafe {
+                Owned::new(
+                    &cuda,
+                    |cu| cu.cuTexObjectCreate(&mut handle, &resource, &sampling, ptr::null()).map(|()| handle),
+                    |cu, handle| cu.cuTexObjectDestroy(handle),
+                )?
+            };
+            Ok((Arc::new(Object(Some(owned), block.clone())), handle, identity(span)))
+        });
+        match created {
+            Ok((object, handle, made_for)) => Ok(Self { object, handle, made_for, memory }),
+            Err(error) => Err(Rejected::new(error, memory)),
+        }
+    }
+}
+
+impl<M> Texture<M> {
+    /// What it reads.
+    pub fn memory(&self) -> &M {
+        &self.memory
+    }
+
+    /// What it reads, to write to. If you put other memory in its place, launches refuse the texture.
+    pub fn memory_mut(&mut self) -> &mut M {
+        &mut self.memory
+    }
+
+    /// Drops the texture, and gives its memory back.
+    pub fn into_memory(self) -> M {
+        self.memory
+    }
+
+    /// The driver's handle. To use it in work on a stream, lend its memory with
+    /// [`Stream::cuda_lend`](crate::Stream::cuda_lend).
+    pub fn handle(&self) -> CUtexObject {
+        self.handle
+    }
+}
+
+impl<M: TextureMemory> Lower for &Texture<M> {
+    fn lower(&self) -> Lowered<'_> {
+        let span = self.memory.span();
+        let handle = (identity(span) == self.made_for).then_some(&self.handle);
+        Lowered::object::<Texture<M>>(Value::Object { handle, access: span.read(), owner: Some(&self.object) }, true)
+    }
+}
+
+impl<T: Texel> Declare for InTexture<T> {
+    fn declare(all: &mut Vec<Declared>) {
+        all.push(Declared::object::<Self>());
+    }
+}
+
+impl<'a, M: TextureMemory> Bind<&'a Texture<M>> for InTexture<M::Texel> {
+    fn bind<'b>(argument: &'b &'a Texture<M>) -> Lowered<'b> {
+        argument.lower()
+    }
+}
+
+impl<M: fmt::Debug> fmt::Debug for Texture<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Texture").field(&self.memory).finish()
+    }
+}

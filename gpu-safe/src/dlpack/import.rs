@@ -1,0 +1,105 @@
+//! From a tensor to a buffer.
+
+use super::Tensor;
+use super::abi::{self, Element, View};
+use crate::backend::{MemHandle, Place};
+use crate::error::{Rejected, Result, ensure, error};
+use crate::memory::{Release, byte_size};
+use crate::{Buffer, BufferOptions, Context, Number, Ownership, Stream};
+
+/// The number of elements of a tensor that is row-major with no gaps.
+fn contiguous_len(shape: &[i64], strides: &[i64]) -> Result<usize> {
+    ensure!(shape.iter().all(|side| *side >= 0), InvalidInput, "the tensor's shape of {shape:?} has a negative length");
+    if shape.contains(&0) {
+        return Ok(0);
+    }
+    let too_large = || error!(InvalidInput, "a tensor of {shape:?} is more than any memory holds");
+    let mut len = 1i64;
+    for (axis, side) in shape.iter().enumerate().rev() {
+        // Nothing steps along an axis of one, so producers put any stride there.
+        ensure!(
+            *side == 1 || strides.get(axis).is_none_or(|stride| *stride == len),
+            InvalidInput,
+            "a tensor of {shape:?} with strides of {strides:?} is not row-major with no gaps: make it contiguous first"
+        );
+        len = len.checked_mul(*side).ok_or_else(too_large)?;
+    }
+    usize::try_from(len).map_err(|_| too_large())
+}
+
+impl Context {
+    fn ensure_has_tensor(&self, [kind, number]: [i32; 2]) -> Result<()> {
+        let is_here = match self.device().dlpack_device() {
+            (abi::CUDA, ours) => kind == abi::CUDA && number == ours || kind == abi::CUDA_MANAGED,
+            // Libraries number OpenCL's devices as they like. The memory's own context is checked.
+            (ours, _) => kind == ours,
+        };
+        let place = match kind {
+            abi::CPU => "the host".to_owned(),
+            abi::CUDA => format!("cuda:{number}"),
+            abi::OPENCL => "an OpenCL device".to_owned(),
+            _ => format!("DLPack device type {kind}"),
+        };
+        ensure!(is_here, WrongContext, "this tensor is on {place}, and the stream is on {}", self.device());
+        Ok(())
+    }
+
+    /// # Safety
+    /// `view` is that of a tensor on this kind of device, of `bytes` bytes, which are not none.
+    unsafe fn place_of_tensor<T>(&self, view: View, bytes: usize) -> Result<(Place, BufferOptions)> {
+        match self.device().api() {
+            #[cfg(feature = "cuda")]
+            crate::Api::Cuda => {
+                let start = (view.data as u64).saturating_add(view.byte_offset);
+                Ok((self.cuda_place::<T>(start, bytes)?, BufferOptions::new()))
+            }
+            #[cfg(feature = "opencl")]
+            // SAFETY: on OpenCL a tensor's data is a memory object.
+            crate::Api::OpenCl => unsafe {
+                self.opencl_place::<T>(view.data.cast(), usize::try_from(view.byte_offset).unwrap_or(usize::MAX), bytes)
+            },
+            #[allow(unreachable_patterns)]
+            api => Err(error!(Unsupported, "{api} was left out of this build, with {bytes} bytes at {:?}", view.data)),
+        }
+    }
+}
+
+impl Stream {
+    /// A buffer over all of a tensor's elements, whose producer was given this stream.
+    ///
+    /// The tensor must be of `T`, on this device, row-major with no gaps, and not read-only. Its
+    /// deleter is called, on the thread that runs callbacks, once the buffer has been dropped and
+    /// the work on it is complete.
+    pub fn import_dlpack<T: Number>(&self, tensor: Tensor) -> Result<Buffer<T>, Rejected<Tensor>> {
+        let (place, bytes, options) = match self.check_tensor::<T>(&tensor).and_then(|found| self.follow_export(&tensor).map(|()| found)) {
+            Ok(found) => found,
+            Err(error) => return Err(Rejected::new(error, tensor)),
+        };
+        let release = Release::of(MemHandle(0), Ownership::KeptBy(Box::new(tensor)).into_hold());
+        // SAFETY: whoever made the tensor vouched for its elements, which are aligned `T`, and the
+        // buffer keeps the tensor.
+        Ok(unsafe { self.adopt(place, bytes, options, release) })
+    }
+
+    fn follow_export(&self, tensor: &Tensor) -> Result<()> {
+        match &tensor.exported_on {
+            Some(other) if other.context() != self.context() => other.synchronize(),
+            Some(other) => self.timeline().follow(other.timeline(), other.timeline().epoch()),
+            None => Ok(()),
+        }
+    }
+
+    fn check_tensor<T: Number>(&self, tensor: &Tensor) -> Result<(Place, usize, BufferOptions)> {
+        self.live("importing a tensor")?;
+        let (view, wanted) = (tensor.writable_view()?, Element::of(T::KIND.0));
+        self.context().ensure_has_tensor(view.device)?;
+        ensure!(view.element == wanted, InvalidInput, "this tensor has elements of {}, not {wanted}", view.element);
+        let shape = tensor.axes(view, view.shape);
+        ensure!(Ok(shape.len()) == view.rank.try_into(), InvalidInput, "this tensor has {} axes and no shape", view.rank);
+        match byte_size::<T>(contiguous_len(shape, tensor.axes(view, view.strides))?)? {
+            0 => Ok((Place::NULL, 0, BufferOptions::new())),
+            // SAFETY: the view is the tensor's, and its device has been checked.
+            bytes => unsafe { self.context().place_of_tensor::<T>(view, bytes) }.map(|(place, options)| (place, bytes, options)),
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Owning a managed tensor.
+
+use std::ffi::c_void;
+use std::fmt;
+use std::ptr::{self, NonNull};
+
+use super::abi::{Legacy, READ_ONLY, VERSION, Versioned, View};
+use crate::Stream;
+use crate::error::{Rejected, Result, ensure, error};
+
+/// A tensor on its way from one library to another. Dropping it calls its deleter.
+///
+/// The plain methods are for `DLManagedTensorVersioned`, whose Python capsule is named
+/// `dltensor_versioned`. The `legacy` ones are for `DLManagedTensor` and `dltensor`.
+pub struct Tensor {
+    managed: Managed,
+    /// Its stream, if it comes straight from `export_dlpack`: safe code may import it on any other.
+    pub(super) exported_on: Option<Stream>,
+}
+
+#[derive(Clone, Copy)]
+enum Managed {
+    Versioned(NonNull<Versioned>),
+    Legacy(NonNull<Legacy>),
+}
+
+// SAFETY: nothing changes the structure while it is owned, and whoever makes a `Tensor` promises
+// that any thread may call its deleter.
+unsafe impl Send for Tensor {}
+// SAFETY: a shared reference only reads the structure.
+unsafe impl Sync for Tensor {}
+
+/// The deleter of a structure that is a `Box<S>`, and whose manager is a `Box<Tensor>`.
+macro_rules! deleter {
+    ($structure:ty) => {{
+        unsafe extern "C" fn delete(outer: *mut $structure) {
+            // SAFETY: both boxes were leaked for this one call.
+            drop(unsafe { Box::from_raw(Box::from_raw(outer).manager.cast::<Tensor>()) });
+        }
+        Some(delete)
+    }};
+}
+
+impl Tensor {
+    /// Takes over a `DLManagedTensorVersioned`. Rename its capsule to `used_dltensor_versioned`.
+    ///
+    /// # Safety
+    ///
+    /// It is as DLPack specifies, nothing else will call its deleter, and any thread may. If it is
+    /// imported, its elements are initialised by the time that stream has come so far. From then on
+    /// nothing else writes them, or reads them while they are written through the buffer.
+    pub unsafe fn from_raw(tensor: NonNull<c_void>) -> Self {
+        Self { managed: Managed::Versioned(tensor.cast()), exported_on: None }
+    }
+
+    /// Takes over a `DLManagedTensor`. Rename its capsule to `used_dltensor`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`from_raw`](Self::from_raw).
+    pub unsafe fn from_legacy_raw(tensor: NonNull<c_void>) -> Self {
+        Self { managed: Managed::Legacy(tensor.cast()), exported_on: None }
+    }
+
+    /// A `DLManagedTensorVersioned`, whose deleter the receiver must call once.
+    #[must_use = "the memory is leaked unless the deleter is called"]
+    pub fn into_raw(mut self) -> NonNull<c_void> {
+        self.exported_on = None;
+        match self.managed {
+            Managed::Versioned(tensor) => {
+                std::mem::forget(self);
+                tensor.cast()
+            }
+            Managed::Legacy(tensor) => {
+                // SAFETY: `self` owns the structure.
+                let (view, manager) = (unsafe { tensor.as_ref().view }, Box::into_raw(Box::new(self)).cast());
+                let outer = Versioned { version: VERSION, manager, deleter: deleter!(Versioned), flags: 0, view };
+                NonNull::from(Box::leak(Box::new(outer))).cast()
+            }
+        }
+    }
+
+    /// A `DLManagedTensor`, whose deleter the receiver must call once. That has no flags, so a
+    /// read-only tensor is refused, as is one of an unknown version.
+    pub fn into_legacy_raw(self) -> Result<NonNull<c_void>, Rejected<Self>> {
+        if let Managed::Legacy(tensor) = self.managed {
+            std::mem::forget(self);
+            return Ok(tensor.cast());
+        }
+        let view = match self.writable_view() {
+            Ok(view) => view,
+            Err(error) => return Err(Rejected::new(error, self)),
+        };
+        let outer = Legacy { view, manager: Box::into_raw(Box::new(self)).cast(), deleter: deleter!(Legacy) };
+        Ok(NonNull::from(Box::leak(Box::new(outer))).cast())
+    }
+
+    /// The length of each axis. It is empty for a single value, and for a version that is unknown.
+    pub fn shape(&self) -> &[i64] {
+        self.view().map_or(&[], |(view, _)| self.axes(view, view.shape))
+    }
+
+    /// One of the arrays of `view`, which is this tensor's.
+    pub(super) fn axes(&self, view: View, array: *const i64) -> &[i64] {
+        // SAFETY: each array is null or has a number for each axis, and lives as long as the tensor.
+        if array.is_null() { &[] } else { unsafe { std::slice::from_raw_parts(array, view.rank.max(0) as usize) } }
+    }
+
+    /// What it describes, and its flags.
+    fn view(&self) -> Result<(View, u64)> {
+        // SAFETY: `self` owns the structure, and no more than the version is read of an unknown one.
+        unsafe {
+            match self.managed {
+                Managed::Legacy(tensor) => Ok((tensor.as_ref().view, 0)),
+                Managed::Versioned(tensor) => match ptr::read(&raw const (*tensor.as_ptr()).version) {
+                    [major, _] if major == VERSION[0] => Ok((tensor.as_ref().view, tensor.as_ref().flags)),
+                    [major, minor] => Err(error!(Unsupported, "this tensor is of DLPack {major}.{minor}, and only 1.x is known")),
+                },
+            }
+        }
+    }
+
+    pub(super) fn writable_view(&self) -> Result<View> {
+        let (view, flags) = self.view()?;
+        ensure!(flags & READ_ONLY == 0, Unsupported, "this tensor is read-only, and a buffer can be written: export a copy");
+        Ok(view)
+    }
+}
+
+impl Drop for Tensor {
+    fn drop(&mut self) {
+        // SAFETY: `self` owns the structure, whose deleter is in the same place in every version.
+        unsafe {
+            match self.managed {
+                Managed::Versioned(tensor) => (*tensor.as_ptr()).deleter.map(|delete| delete(tensor.as_ptr())),
+                Managed::Legacy(tensor) => (*tensor.as_ptr()).deleter.map(|delete| delete(tensor.as_ptr())),
+            };
+        }
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.view() {
+            Ok((view, _)) => write!(f, "Tensor({:?} of {})", self.shape(), view.element),
+            Err(_) => f.write_str("Tensor(of an unknown version)"),
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Memory that comes from other libraries, is lent to them, or is given to them.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
+use super::block::Release;
+use super::{Access, Block, Buffer, BufferOptions, Memory};
+use crate::backend::{MemHandle, Place};
+use crate::context::Context;
+use crate::error::{Rejected, Result, ensure};
+use crate::stream::Stream;
+
+impl Context {
+    /// A buffer over memory that the cache did not make. It has no history yet.
+    ///
+    /// # Safety
+    /// `bytes` bytes at `place` are valid in this context until `release` is acted on. They are a
+    /// whole number of aligned `T`, which is as [`Buffer::new`] asks, and no other buffer has them.
+    pub(crate) unsafe fn adopt<T>(&self, place: Place, bytes: usize, options: BufferOptions, release: Release) -> Buffer<T> {
+        Buffer::new(self.adopt_bytes(Block::adopt(self, place, bytes, None, release), options))
+    }
+
+    pub(crate) fn adopt_bytes(&self, block: Block, options: BufferOptions) -> Memory {
+        // With no bytes, nothing can use the block, so it is released at once.
+        let bytes = block.capacity();
+        Memory::new(self.clone(), (bytes != 0).then(|| block.into()), bytes, options)
+    }
+}
+
+impl Stream {
+    /// As [`Context::adopt`], for memory that this stream's work so far may still be writing.
+    ///
+    /// # Safety
+    /// As for [`Context::adopt`].
+    pub(crate) unsafe fn adopt<T>(&self, place: Place, bytes: usize, options: BufferOptions, release: Release) -> Buffer<T> {
+        // SAFETY: the caller makes the same promise.
+        let buffer = unsafe { self.context().adopt(place, bytes, options, release) };
+        self.note(buffer.bytes().write());
+        buffer
+    }
+
+    /// Notes that work so far on this stream uses `access`, with nothing to wait for first.
+    pub(crate) fn note(&self, access: Access<'_>) {
+        access.to_use().into_iter().for_each(|used| used.restamp(self.timeline()));
+    }
+
+    /// Runs `work`, which is not ours and enqueues on this stream, as a use of `accesses`.
+    pub(crate) fn lend<R>(&self, accesses: &[Access<'_>], work: impl FnOnce() -> Result<R>) -> Result<R> {
+        self.live("work of another library")?;
+        accesses.iter().try_for_each(|access| self.admit(access.span))?;
+        // What it enqueued before a panic must be noted too.
+        self.ordered(accesses, |_| Ok(catch_unwind(AssertUnwindSafe(work))))?.unwrap_or_else(|panic| resume_unwind(panic))
+    }
+}
+
+/// Refuses memory that is not aligned for a `T`.
+pub(crate) fn ensure_aligned<T>(place: Place) -> Result<Place> {
+    ensure!(
+        place.offset.is_multiple_of(align_of::<T>()),
+        InvalidInput,
+        "this memory is not aligned for `{}`, which needs a multiple of {} bytes",
+        std::any::type_name::<T>(),
+        align_of::<T>()
+    );
+    Ok(place)
+}
+
+impl<T> Buffer<T> {
+    /// Waits for the work on it, and gives up its allocation without freeing it. Zero if it is empty.
+    /// `check` says whether the driver is the one that the caller means.
+    pub(crate) fn give_away(mut self, check: impl FnOnce(&Context) -> Result<()>) -> Result<MemHandle, Rejected<Self>> {
+        let given = check(self.context()).and_then(|()| self.memory.block_mut()).and_then(|block| match block {
+            Some(block) => block.disown(),
+            None => Ok(MemHandle(0)),
+        });
+        given.map_err(|error| Rejected::new(error, self))
+    }
+}
