@@ -79,7 +79,8 @@ pub use kernel::{
 };
 pub use memory::{
     Buffer, BufferId, BufferOptions, CacheStats, ChunksExact, ChunksExactMut, HostMemory, HostMemoryMut, KernelAccess,
-    Mapped, MappedMut, Pending, Pinned, Readable, Rect, RectReadable, RectWritable, Scope, Slice, SliceMut, Writable, scope,
+    Mapped, MappedMut, Pending, Pinned, Readable, Rect, RectReadable, RectWritable, Scope, Slice, SliceMut, Writable,
+    scope,
 };
 pub use ops::{Number, ReduceOp};
 pub use options::{CompileCache, ContextOptions};
@@ -94,3 +95,7 @@ pub use stream::{Queue, Stream, StreamOptions};
     include_str!("../../docs/kernels.md"),
 )]
 mod manual {}
+
+#[cfg(all(doctest, feature = "graphics"))]
+#[doc = concat!(include_str!("../../docs/interop.md"), include_str!("../../docs/graphics.md"))]
+mod manual_of_cuda {}

@@ -141,7 +141,13 @@ impl Stream {
     pub(crate) fn recording_into(&self, recorder: Arc<dyn Recorder>) -> Self {
         let Inner { timeline, options, context, .. } = &*self.0;
         let recording = Some((recorder, self.real().clone()));
-        Self(Arc::new(Inner { timeline: timeline.clone(), options: *options, recording, hold: Hold::default(), context: context.clone() }))
+        Self(Arc::new(Inner {
+            timeline: timeline.clone(),
+            options: *options,
+            recording,
+            hold: Hold::default(),
+            context: context.clone(),
+        }))
     }
 }
 

@@ -38,7 +38,9 @@ impl Ownership {
         match self {
             Self::Owned => Hold::default(),
             Self::Borrowed => Hold { is_borrowed: true, keeper: None },
-            Self::KeptBy(keeper) => Hold { is_borrowed: true, keeper: Some(Box::new(Keeper(Mutex::new(Some(keeper))))) },
+            Self::KeptBy(keeper) => {
+                Hold { is_borrowed: true, keeper: Some(Box::new(Keeper(Mutex::new(Some(keeper))))) }
+            }
         }
     }
 
@@ -48,7 +50,8 @@ impl Ownership {
         checked: Result<R>,
         retain: impl FnOnce(&R) -> Result<()>,
     ) -> Result<(R, Hold), Rejected<Self>> {
-        let checked = checked.and_then(|found| if self.is_owned() { Ok(found) } else { retain(&found).map(|()| found) });
+        let checked =
+            checked.and_then(|found| if self.is_owned() { Ok(found) } else { retain(&found).map(|()| found) });
         self.take(checked).map(|(found, hold)| (found, Hold { is_borrowed: false, ..hold }))
     }
 

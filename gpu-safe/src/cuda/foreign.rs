@@ -13,7 +13,9 @@ use crate::backend::{EventHandle, MemHandle, Place, StreamHandle};
 use crate::device::devices;
 use crate::error::{Error, ErrorKind, Rejected, Result, ensure, error};
 use crate::memory::{Release, byte_size, ensure_aligned};
-use crate::{Api, Buffer, BufferOptions, Context, ContextOptions, Device, Event, Loans, Ownership, Stream, StreamOptions};
+use crate::{
+    Api, Buffer, BufferOptions, Context, ContextOptions, Device, Event, Loans, Ownership, Stream, StreamOptions,
+};
 
 /// A context's device, and whether it is the primary context there.
 ///
@@ -41,7 +43,11 @@ impl Context {
     /// # Safety
     ///
     /// `handle` is a context that lives as `ownership` says, and is not reset.
-    pub unsafe fn cuda_wrap(handle: CUcontext, ownership: Ownership, options: ContextOptions) -> Result<Self, Rejected<Ownership>> {
+    pub unsafe fn cuda_wrap(
+        handle: CUcontext,
+        ownership: Ownership,
+        options: ContextOptions,
+    ) -> Result<Self, Rejected<Ownership>> {
         let checked = options.or_environment().and_then(|options| {
             // SAFETY: the caller vouches for the context.
             let (device, adapter, is_primary) = unsafe { find_device(handle)? };
@@ -64,7 +70,11 @@ impl Context {
     ///
     /// `handle` is a stream that lives as `ownership` says. It is not captured into a graph for as
     /// long as the result lives, because any call in this context may record an event on it.
-    pub unsafe fn cuda_wrap_stream(&self, handle: CUstream, ownership: Ownership) -> Result<Stream, Rejected<Ownership>> {
+    pub unsafe fn cuda_wrap_stream(
+        &self,
+        handle: CUstream,
+        ownership: Ownership,
+    ) -> Result<Stream, Rejected<Ownership>> {
         let handle = if handle.is_null() { CU_STREAM_LEGACY } else { handle };
         let checked = self.shared_cuda().and_then(|cuda| {
             ensure!(
@@ -137,7 +147,12 @@ impl Stream {
     /// The memory lives as `ownership` says, and is initialised by the time this stream has come
     /// this far. From then on nothing else writes it, or reads it while it is written through the
     /// result, unless within [`cuda_lend`](Self::cuda_lend).
-    pub unsafe fn cuda_wrap_memory<T: Pod>(&self, start: CUdeviceptr, len: usize, ownership: Ownership) -> Result<Buffer<T>, Rejected<Ownership>> {
+    pub unsafe fn cuda_wrap_memory<T: Pod>(
+        &self,
+        start: CUdeviceptr,
+        len: usize,
+        ownership: Ownership,
+    ) -> Result<Buffer<T>, Rejected<Ownership>> {
         let checked = self.live("wrapping memory").and(byte_size::<T>(len));
         let checked = checked.and_then(|bytes| Ok((self.context().cuda_place::<T>(start, bytes)?, bytes)));
         let ((place, bytes), hold) = ownership.take(checked)?;
@@ -162,7 +177,11 @@ impl Stream {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     #[doc(alias = "device_ptr")]
-    pub fn cuda_lend<const N: usize, R>(&self, memory: impl Loans<N>, work: impl FnOnce([CUdeviceptr; N]) -> R) -> Result<R> {
+    pub fn cuda_lend<const N: usize, R>(
+        &self,
+        memory: impl Loans<N>,
+        work: impl FnOnce([CUdeviceptr; N]) -> R,
+    ) -> Result<R> {
         let cuda = self.context().cuda()?;
         self.lend_all(memory, |places| cuda.call(|_| Ok(work(places.map(address)))))
     }

@@ -1,7 +1,8 @@
 //! The raw handles and attributes of the common types.
 
 use gpu_sys::cuda::{
-    CUcontext, CUdevice, CUdevice_attribute, CUdeviceptr, CUevent, CUfunction, CUfunction_attribute, CUgraphExec, CUmodule, CUstream,
+    CUcontext, CUdevice, CUdevice_attribute, CUdeviceptr, CUevent, CUfunction, CUfunction_attribute, CUgraphExec,
+    CUmodule, CUstream,
 };
 
 use super::as_cuda;
@@ -88,7 +89,8 @@ impl Graph {
     /// [`replay`](Self::replay) sees to.
     pub fn cuda_handle(&self) -> Result<CUgraphExec> {
         self.context().cuda()?;
-        let executable = self.executable().ok_or_else(|| error!(Unsupported, "{self:?} has no graph of the driver's"))?;
+        let executable =
+            self.executable().ok_or_else(|| error!(Unsupported, "{self:?} has no graph of the driver's"))?;
         Ok(executable.handle() as CUgraphExec)
     }
 }

@@ -23,12 +23,12 @@ mod handles;
 use std::any::Any;
 use std::sync::Arc;
 
-#[cfg(all(feature = "graphics", unix))]
-pub use graphics::{BinarySemaphore, ExternalMemory, TimelineSemaphore};
 #[cfg(feature = "graphics")]
 pub use graphics::{
     Addressing, Array, EglImage, Filter, InTexture, OutSurface, Plane, Sampling, Surface, Texel, Texture, TextureMemory,
 };
+#[cfg(all(feature = "graphics", unix))]
+pub use graphics::{BinarySemaphore, ExternalMemory, TimelineSemaphore};
 
 use crate::Context;
 use crate::backend::cuda::CudaContext;

@@ -37,7 +37,8 @@ fn axes(shape: &[usize], len: usize) -> Result<Vec<i64>> {
     // An empty axis counts as one, so that a stride can't overflow behind it.
     let most = shape.iter().try_fold(1i64, |product, side| product.checked_mul(i64::try_from(*side).ok()?.max(1)));
     ensure!(
-        most.map(|most| if shape.contains(&0) { 0 } else { most as u64 }) == Some(len as u64) && i32::try_from(shape.len()).is_ok(),
+        most.map(|most| if shape.contains(&0) { 0 } else { most as u64 }) == Some(len as u64)
+            && i32::try_from(shape.len()).is_ok(),
         InvalidInput,
         "a shape of {shape:?} does not have the buffer's {len} elements"
     );
@@ -80,7 +81,13 @@ impl Stream {
             strides: strides.as_ptr(),
             byte_offset,
         };
-        let tensor = Versioned { version: VERSION, manager: ptr::from_mut(exported).cast(), deleter: Some(delete), flags: 0, view };
+        let tensor = Versioned {
+            version: VERSION,
+            manager: ptr::from_mut(exported).cast(),
+            deleter: Some(delete),
+            flags: 0,
+            view,
+        };
         // SAFETY: the structure has just been made to DLPack's rules, and owns the only buffer.
         let mut tensor = unsafe { Tensor::from_raw(NonNull::from(Box::leak(Box::new(tensor))).cast()) };
         tensor.exported_on = Some(self.clone());

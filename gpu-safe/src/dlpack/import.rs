@@ -71,10 +71,11 @@ impl Stream {
     /// deleter is called, on the thread that runs callbacks, once the buffer has been dropped and
     /// the work on it is complete.
     pub fn import_dlpack<T: Number>(&self, tensor: Tensor) -> Result<Buffer<T>, Rejected<Tensor>> {
-        let (place, bytes, options) = match self.check_tensor::<T>(&tensor).and_then(|found| self.follow_export(&tensor).map(|()| found)) {
-            Ok(found) => found,
-            Err(error) => return Err(Rejected::new(error, tensor)),
-        };
+        let (place, bytes, options) =
+            match self.check_tensor::<T>(&tensor).and_then(|found| self.follow_export(&tensor).map(|()| found)) {
+                Ok(found) => found,
+                Err(error) => return Err(Rejected::new(error, tensor)),
+            };
         let release = Release::of(MemHandle(0), Ownership::KeptBy(Box::new(tensor)).into_hold());
         // SAFETY: whoever made the tensor vouched for its elements, which are aligned `T`, and the
         // buffer keeps the tensor.
@@ -95,11 +96,17 @@ impl Stream {
         self.context().ensure_has_tensor(view.device)?;
         ensure!(view.element == wanted, InvalidInput, "this tensor has elements of {}, not {wanted}", view.element);
         let shape = tensor.axes(view, view.shape);
-        ensure!(Ok(shape.len()) == view.rank.try_into(), InvalidInput, "this tensor has {} axes and no shape", view.rank);
+        ensure!(
+            Ok(shape.len()) == view.rank.try_into(),
+            InvalidInput,
+            "this tensor has {} axes and no shape",
+            view.rank
+        );
         match byte_size::<T>(contiguous_len(shape, tensor.axes(view, view.strides))?)? {
             0 => Ok((Place::NULL, 0, BufferOptions::new())),
             // SAFETY: the view is the tensor's, and its device has been checked.
-            bytes => unsafe { self.context().place_of_tensor::<T>(view, bytes) }.map(|(place, options)| (place, bytes, options)),
+            bytes => unsafe { self.context().place_of_tensor::<T>(view, bytes) }
+                .map(|(place, options)| (place, bytes, options)),
         }
     }
 }

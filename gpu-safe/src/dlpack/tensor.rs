@@ -114,7 +114,9 @@ impl Tensor {
                 Managed::Legacy(tensor) => Ok((tensor.as_ref().view, 0)),
                 Managed::Versioned(tensor) => match ptr::read(&raw const (*tensor.as_ptr()).version) {
                     [major, _] if major == VERSION[0] => Ok((tensor.as_ref().view, tensor.as_ref().flags)),
-                    [major, minor] => Err(error!(Unsupported, "this tensor is of DLPack {major}.{minor}, and only 1.x is known")),
+                    [major, minor] => {
+                        Err(error!(Unsupported, "this tensor is of DLPack {major}.{minor}, and only 1.x is known"))
+                    }
                 },
             }
         }
@@ -122,7 +124,11 @@ impl Tensor {
 
     pub(super) fn writable_view(&self) -> Result<View> {
         let (view, flags) = self.view()?;
-        ensure!(flags & READ_ONLY == 0, Unsupported, "this tensor is read-only, and a buffer can be written: export a copy");
+        ensure!(
+            flags & READ_ONLY == 0,
+            Unsupported,
+            "this tensor is read-only, and a buffer can be written: export a copy"
+        );
         Ok(view)
     }
 }

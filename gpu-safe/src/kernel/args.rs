@@ -32,8 +32,15 @@ pub(crate) enum Value<'a> {
     Memory(Access<'a>),
     /// A handle through which the kernel uses memory; `None` if it no longer stands for `access`.
     /// A graph must hold on to `owner`, unless the memory's block does.
-    Object { handle: Option<&'a u64>, access: Access<'a>, owner: Option<&'a Arc<dyn Send + Sync>> },
-    Shared { bytes: usize, align: usize },
+    Object {
+        handle: Option<&'a u64>,
+        access: Access<'a>,
+        owner: Option<&'a Arc<dyn Send + Sync>>,
+    },
+    Shared {
+        bytes: usize,
+        align: usize,
+    },
 }
 
 /// A Rust type as C would see it. The comparisons are all resolved at compile time.
@@ -84,7 +91,10 @@ impl<'a> Lowered<'a> {
 
     /// A [`Value::Object`], which `O` names in errors. Only with `is_parameter` does it suit a kernel's `u64`.
     pub(crate) fn object<O>(value: Value<'a>, is_parameter: bool) -> Self {
-        Self { name: type_name::<O>, ..Self::new::<u64>(value, if is_parameter { Passing::Value } else { Passing::Object }) }
+        Self {
+            name: type_name::<O>,
+            ..Self::new::<u64>(value, if is_parameter { Passing::Value } else { Passing::Object })
+        }
     }
 
     #[inline]

@@ -84,7 +84,13 @@ impl Function {
                     if !is_permitted(context, access) {
                         return Err(self.refuse_buffer(access, at + 1));
                     }
-                    let stale = || error!(InvalidInput, "argument {} is a texture whose memory has been replaced: make a new one", at + 1);
+                    let stale = || {
+                        error!(
+                            InvalidInput,
+                            "argument {} is a texture whose memory has been replaced: make a new one",
+                            at + 1
+                        )
+                    };
                     let handle = handle.ok_or_else(|| self.blame(stale()))?;
                     stream.recorder().zip(owner).map_or(Ok(()), |(recorder, owner)| recorder.keep(owner.clone()))?;
                     slots[count].write(Argument::Bytes(bytemuck::bytes_of(handle)))
@@ -135,7 +141,9 @@ impl Function {
     unsafe fn launch_through_temporaries(&self, stream: &Stream, grid: Grid, args: &[Lowered<'_>]) -> Result<()> {
         let (device, mut copies) = (stream.context().device(), Vec::new());
         for (at, argument) in args.iter().enumerate() {
-            if let Value::Memory(original) = argument.value && !is_aligned(argument, original.span, device) {
+            if let Value::Memory(original) = argument.value
+                && !is_aligned(argument, original.span, device)
+            {
                 let copy = stream.allocate(original.span.bytes(), BufferOptions::new())?;
                 // Also for an output, which the kernel may read, or write only in part.
                 stream.copy_bytes(Span::whole(&copy), original.span)?;

@@ -20,13 +20,13 @@ mod signature;
 mod source;
 mod text;
 
-pub(crate) use args::{Lower, Lowered, Value};
 pub use args::{Arg, ArgList, Args, Shared, Unchecked};
+pub(crate) use args::{Lower, Lowered, Value};
 pub(crate) use disk_cache::DiskCache;
 pub use function::Function;
 pub use grid::Grid;
-pub use loans::Loans;
 pub(crate) use loans::Loan;
+pub use loans::Loans;
 pub use module::Module;
 pub(crate) use registry::Registry;
 pub use signature::{Accepts, In, Kernel, Out, Signature};

@@ -45,7 +45,8 @@ impl Plain<'_> {
             Value::Memory(access) => {
                 let (span, device) = (access.span, self.context.device());
                 let is_ready = is_permitted(self.context, access)
-                    && (span.is_allocation() || device.info().has_flat_addresses && is_aligned(&argument, span, device))
+                    && (span.is_allocation()
+                        || device.info().has_flat_addresses && is_aligned(&argument, span, device))
                     && access.to_use().is_some_and(|used| used.is_noted(self.epoch));
                 // A handle is a word only where pointers are.
                 if !is_ready || size_of::<usize>() != size_of::<u64>() {

@@ -93,14 +93,21 @@ impl Block {
         bin: Option<usize>,
     ) -> Result<Arc<Self>> {
         let allocation = context.parts().backend.allocate(capacity, placement)?;
-        let (place, release) = (Place { memory: allocation.handle, offset: 0 }, Release::Free(allocation, Hold::default()));
+        let (place, release) =
+            (Place { memory: allocation.handle, offset: 0 }, Release::Free(allocation, Hold::default()));
         let mut block = Self::adopt(context, place, capacity, None, release).counted();
         (block.placement, block.bin) = (placement, bin);
         Ok(Arc::new(block))
     }
 
     /// A block that never enters the cache.
-    pub(crate) fn adopt(context: &Context, place: Place, capacity: usize, array: Option<[usize; 3]>, release: Release) -> Self {
+    pub(crate) fn adopt(
+        context: &Context,
+        place: Place,
+        capacity: usize,
+        array: Option<[usize; 3]>,
+        release: Release,
+    ) -> Self {
         let (backend, ledger) = (context.parts().backend.clone(), context.parts().cache.ledger.clone());
         Self {
             history: History::default(),
@@ -125,16 +132,21 @@ impl Block {
 
     /// Waits for the work on it, and gives the allocation, which it then no longer frees or caches.
     pub(super) fn disown(&mut self) -> Result<MemHandle> {
-        ensure!(self.history.map_count() == 0, InvalidInput, "this memory is still mapped, because its map guard was leaked");
+        ensure!(
+            self.history.map_count() == 0,
+            InvalidInput,
+            "this memory is still mapped, because its map guard was leaked"
+        );
         self.history.pending().into_iter().try_for_each(|(timeline, epoch)| timeline.wait(epoch))?;
         match &mut self.idle.release {
             Release::Free(Allocation { handle, host: None }, hold) if hold.must_release() => {
                 self.bin = None;
                 Ok(std::mem::replace(handle, MemHandle(0)))
             }
-            Release::Free(Allocation { host: Some(_), .. }, _) => {
-                Err(error!(Unsupported, "host-visible memory can't be given away, since it is not freed as other memory is"))
-            }
+            Release::Free(Allocation { host: Some(_), .. }, _) => Err(error!(
+                Unsupported,
+                "host-visible memory can't be given away, since it is not freed as other memory is"
+            )),
             _ => Err(error!(InvalidInput, "this memory is another library's, so it can't be given away")),
         }
     }

@@ -15,7 +15,13 @@ impl Context {
     /// # Safety
     /// `bytes` bytes at `place` are valid in this context until `release` is acted on. They are a
     /// whole number of aligned `T`, which is as [`Buffer::new`] asks, and no other buffer has them.
-    pub(crate) unsafe fn adopt<T>(&self, place: Place, bytes: usize, options: BufferOptions, release: Release) -> Buffer<T> {
+    pub(crate) unsafe fn adopt<T>(
+        &self,
+        place: Place,
+        bytes: usize,
+        options: BufferOptions,
+        release: Release,
+    ) -> Buffer<T> {
         Buffer::new(self.adopt_bytes(Block::adopt(self, place, bytes, None, release), options))
     }
 
@@ -31,7 +37,13 @@ impl Stream {
     ///
     /// # Safety
     /// As for [`Context::adopt`].
-    pub(crate) unsafe fn adopt<T>(&self, place: Place, bytes: usize, options: BufferOptions, release: Release) -> Buffer<T> {
+    pub(crate) unsafe fn adopt<T>(
+        &self,
+        place: Place,
+        bytes: usize,
+        options: BufferOptions,
+        release: Release,
+    ) -> Buffer<T> {
         // SAFETY: the caller makes the same promise.
         let buffer = unsafe { self.context().adopt(place, bytes, options, release) };
         self.note(buffer.bytes().write());
@@ -48,7 +60,8 @@ impl Stream {
         self.live("work of another library")?;
         accesses.iter().try_for_each(|access| self.admit(access.span))?;
         // What it enqueued before a panic must be noted too.
-        self.ordered(accesses, |_| Ok(catch_unwind(AssertUnwindSafe(work))))?.unwrap_or_else(|panic| resume_unwind(panic))
+        self.ordered(accesses, |_| Ok(catch_unwind(AssertUnwindSafe(work))))?
+            .unwrap_or_else(|panic| resume_unwind(panic))
     }
 }
 

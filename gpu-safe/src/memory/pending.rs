@@ -215,7 +215,9 @@ impl Stream {
         host_rect: Rect,
     ) -> Result<Pending<H>, Rejected<H>> {
         // SAFETY: as in `write_async`.
-        let begin = |host: &mut H| unsafe { self.begin_rect(self.plan_write(dst.span(), dst_rect, host.elements(), host_rect)?) };
+        let begin = |host: &mut H| unsafe {
+            self.begin_rect(self.plan_write(dst.span(), dst_rect, host.elements(), host_rect)?)
+        };
         Pending::start(host, |host, event| event.keep(host), begin)
     }
 
@@ -230,7 +232,9 @@ impl Stream {
         src_rect: Rect,
     ) -> Result<Pending<H>, Rejected<H>> {
         // SAFETY: as in `write_async`.
-        let begin = |host: &mut H| unsafe { self.begin_rect(self.plan_read(host.elements_mut(), host_rect, src.span(), src_rect)?) };
+        let begin = |host: &mut H| unsafe {
+            self.begin_rect(self.plan_read(host.elements_mut(), host_rect, src.span(), src_rect)?)
+        };
         Pending::start(host, |host, event| event.keep(host), begin)
     }
 }

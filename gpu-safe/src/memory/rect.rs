@@ -150,7 +150,11 @@ impl Rect {
 }
 
 /// Checks a copy of elements of `size` bytes. `None` if there is nothing to copy.
-pub(super) fn plan<'a>(size: usize, (dst, to): (Side<'a>, Rect), (src, from): (Side<'a>, Rect)) -> Result<Option<Plan<'a>>> {
+pub(super) fn plan<'a>(
+    size: usize,
+    (dst, to): (Side<'a>, Rect),
+    (src, from): (Side<'a>, Rect),
+) -> Result<Option<Plan<'a>>> {
     ensure!(
         to.extent == from.extent,
         InvalidInput,
@@ -166,7 +170,11 @@ pub(super) fn plan<'a>(size: usize, (dst, to): (Side<'a>, Rect), (src, from): (S
     let extent = [width * size, height, depth];
     let transfers = if to.in_array.or(from.in_array).is_some() {
         let pitch = to.row.max(from.row);
-        ensure!(pitch <= MOST_PITCH, InvalidInput, "a copy with an array takes rows up to {MOST_PITCH} bytes apart, not {pitch}");
+        ensure!(
+            pitch <= MOST_PITCH,
+            InvalidInput,
+            "a copy with an array takes rows up to {MOST_PITCH} bytes apart, not {pitch}"
+        );
         vec![Transfer::Rect { dst: to, src: from, extent }]
     } else {
         let room = dst.into_iter().chain(src).map(|span| span.memory().bytes()).min().unwrap_or(usize::MAX);

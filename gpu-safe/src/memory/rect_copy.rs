@@ -54,21 +54,41 @@ impl Stream {
         unsafe { self.run_rect(self.plan_read(host, host_rect, src.span(), src_rect)?) }
     }
 
-    pub(super) fn plan_write<'a, T: Pod>(&self, dst: Span<'a>, to: Rect, host: &[T], from: Rect) -> Result<HostRect<'a>> {
+    pub(super) fn plan_write<'a, T: Pod>(
+        &self,
+        dst: Span<'a>,
+        to: Rect,
+        host: &[T],
+        from: Rect,
+    ) -> Result<HostRect<'a>> {
         let host = Side::Host(host.as_ptr().cast_mut().cast(), size_of_val(host));
         self.plan_with_host(dst.write(), size_of::<T>(), (Side::Device(dst), to), (host, from))
     }
 
-    pub(super) fn plan_read<'a, T: Pod>(&self, host: &mut [T], to: Rect, src: Span<'a>, from: Rect) -> Result<HostRect<'a>> {
+    pub(super) fn plan_read<'a, T: Pod>(
+        &self,
+        host: &mut [T],
+        to: Rect,
+        src: Span<'a>,
+        from: Rect,
+    ) -> Result<HostRect<'a>> {
         let host = Side::Host(host.as_mut_ptr().cast(), size_of_val(host));
         self.plan_with_host(src.read(), size_of::<T>(), (host, to), (Side::Device(src), from))
     }
 
-    fn plan_with_host<'a>(&self, all: Access<'a>, size: usize, dst: (Side<'a>, Rect), src: (Side<'a>, Rect)) -> Result<HostRect<'a>> {
+    fn plan_with_host<'a>(
+        &self,
+        all: Access<'a>,
+        size: usize,
+        dst: (Side<'a>, Rect),
+        src: (Side<'a>, Rect),
+    ) -> Result<HostRect<'a>> {
         self.live("a rectangle to or from the host")?;
         self.admit(all.span)?;
         Ok(match plan(size, dst, src)? {
-            Some(Plan { dst, src, transfers }) => HostRect(Access { span: dst.or(src).unwrap_or(all.span), ..all }, transfers),
+            Some(Plan { dst, src, transfers }) => {
+                HostRect(Access { span: dst.or(src).unwrap_or(all.span), ..all }, transfers)
+            }
             None => HostRect(all, Vec::new()),
         })
     }
@@ -113,10 +133,17 @@ impl Stream {
         self.copy_rect_bytes(size_of::<T>(), (dst.span(), dst_rect), (src.span(), src_rect))
     }
 
-    pub(crate) fn copy_rect_bytes(&self, size: usize, (dst, to): (Span<'_>, Rect), (src, from): (Span<'_>, Rect)) -> Result<()> {
+    pub(crate) fn copy_rect_bytes(
+        &self,
+        size: usize,
+        (dst, to): (Span<'_>, Rect),
+        (src, from): (Span<'_>, Rect),
+    ) -> Result<()> {
         self.admit(dst)?;
         self.admit(src)?;
-        let Some(Plan { dst: Some(written), src: Some(read), transfers }) = plan(size, (Side::Device(dst), to), (Side::Device(src), from))? else {
+        let Some(Plan { dst: Some(written), src: Some(read), transfers }) =
+            plan(size, (Side::Device(dst), to), (Side::Device(src), from))?
+        else {
             return Ok(());
         };
         if dst.place().memory == src.place().memory {

@@ -4,7 +4,9 @@ use std::any::Any;
 use std::sync::Arc;
 
 use bytemuck::Pod;
-use gpu_sys::opencl::{CL_MEM_READ_ONLY, CL_MEM_WRITE_ONLY, cl_command_queue, cl_context, cl_device_id, cl_event, cl_mem};
+use gpu_sys::opencl::{
+    CL_MEM_READ_ONLY, CL_MEM_WRITE_ONLY, cl_command_queue, cl_context, cl_device_id, cl_event, cl_mem,
+};
 
 use super::region;
 use crate::backend::opencl::{ClContext, ClDevice};
@@ -13,7 +15,8 @@ use crate::device::devices;
 use crate::error::{Error, ErrorKind, Rejected, Result, ensure, error};
 use crate::memory::{Release, byte_size, ensure_aligned};
 use crate::{
-    Api, Buffer, BufferOptions, Context, ContextOptions, Device, Event, KernelAccess, Loans, Ownership, Stream, StreamOptions,
+    Api, Buffer, BufferOptions, Context, ContextOptions, Device, Event, KernelAccess, Loans, Ownership, Stream,
+    StreamOptions,
 };
 
 fn find_device(id: cl_device_id) -> Result<(Device, Arc<ClDevice>)> {
@@ -58,7 +61,11 @@ impl Context {
     /// # Safety
     ///
     /// `handle` is a queue that lives as `ownership` says.
-    pub unsafe fn opencl_wrap_stream(&self, handle: cl_command_queue, ownership: Ownership) -> Result<Stream, Rejected<Ownership>> {
+    pub unsafe fn opencl_wrap_stream(
+        &self,
+        handle: cl_command_queue,
+        ownership: Ownership,
+    ) -> Result<Stream, Rejected<Ownership>> {
         // SAFETY: the caller vouches for the queue.
         let (profiling, hold) = unsafe {
             let checked = self.opencl_for(handle, "queue").and_then(|context| context.check_queue(handle));
@@ -73,7 +80,11 @@ impl Context {
     /// # Safety
     ///
     /// `handle` is an event that lives as `ownership` says.
-    pub unsafe fn opencl_wrap_event(&self, handle: cl_event, ownership: Ownership) -> Result<Event, Rejected<Ownership>> {
+    pub unsafe fn opencl_wrap_event(
+        &self,
+        handle: cl_event,
+        ownership: Ownership,
+    ) -> Result<Event, Rejected<Ownership>> {
         // SAFETY: the caller vouches for the event.
         let ((), hold) = unsafe {
             let checked = self.opencl_for(handle, "event").and_then(|context| context.check_event(handle));
@@ -94,7 +105,12 @@ impl Context {
     ///
     /// # Safety
     /// `memory` is null or alive.
-    pub(crate) unsafe fn opencl_place<T>(&self, memory: cl_mem, offset: usize, bytes: usize) -> Result<(Place, BufferOptions)> {
+    pub(crate) unsafe fn opencl_place<T>(
+        &self,
+        memory: cl_mem,
+        offset: usize,
+        bytes: usize,
+    ) -> Result<(Place, BufferOptions)> {
         // SAFETY: the caller vouches for the memory.
         let (place, flags) = unsafe { self.opencl_for(memory, "memory object")?.check_memory(memory, offset, bytes)? };
         let access = match flags {
@@ -116,7 +132,12 @@ impl Stream {
     /// `handle` is a memory object that lives as `ownership` says, and is initialised by the time
     /// this stream has come this far. From then on nothing else maps or writes it, or reads it while
     /// it is written through the result, unless within [`opencl_lend`](Self::opencl_lend).
-    pub unsafe fn opencl_wrap_memory<T: Pod>(&self, handle: cl_mem, len: usize, ownership: Ownership) -> Result<Buffer<T>, Rejected<Ownership>> {
+    pub unsafe fn opencl_wrap_memory<T: Pod>(
+        &self,
+        handle: cl_mem,
+        len: usize,
+        ownership: Ownership,
+    ) -> Result<Buffer<T>, Rejected<Ownership>> {
         let (context, checked) = (self.context(), self.live("wrapping memory").and(byte_size::<T>(len)));
         // SAFETY: the caller vouches for the memory, which is found to be long enough and aligned.
         unsafe {
@@ -147,7 +168,11 @@ impl Stream {
     /// assert_eq!(stream.context().stream()?.download(&to)?, [2, 3]);
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
-    pub fn opencl_lend<const N: usize, R>(&self, memory: impl Loans<N>, work: impl FnOnce([(cl_mem, usize); N]) -> R) -> Result<R> {
+    pub fn opencl_lend<const N: usize, R>(
+        &self,
+        memory: impl Loans<N>,
+        work: impl FnOnce([(cl_mem, usize); N]) -> R,
+    ) -> Result<R> {
         self.context().opencl()?;
         self.lend_all(memory, |places| Ok(work(places.map(region))))
     }

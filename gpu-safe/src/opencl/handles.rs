@@ -2,8 +2,8 @@
 
 use bytemuck::Pod;
 use gpu_sys::opencl::{
-    CL_MEM_REFERENCE_COUNT, cl_command_queue, cl_context, cl_device_id, cl_device_info, cl_event, cl_kernel, cl_mem, cl_platform_id,
-    cl_program,
+    CL_MEM_REFERENCE_COUNT, cl_command_queue, cl_context, cl_device_id, cl_device_info, cl_event, cl_kernel, cl_mem,
+    cl_platform_id, cl_program,
 };
 
 use super::{as_opencl, region};

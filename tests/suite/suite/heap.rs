@@ -8,6 +8,7 @@ use crate::kernels::Kernels;
 
 cases! {
     launches_make_no_heap_allocation,
+    a_loan_makes_no_heap_allocation,
     a_warm_allocation_makes_no_heap_allocation,
 }
 
@@ -61,5 +62,11 @@ fn a_warm_allocation_makes_no_heap_allocation(rig: &Rig) -> Outcome {
     let Rig { context, stream, .. } = rig.with(ContextOptions::new().memory_cache_bytes(1 << 20))?;
     let affine = Kernels::new(&context)?.affine;
     assert_eq!(allocations(|_| Ok(affine.launch(&stream, 64, (&mut stream.zeros::<u32>(64)?, 1, 1))?))?, 0);
+    Ok(())
+}
+
+fn a_loan_makes_no_heap_allocation(Rig { stream, .. }: &Rig) -> Outcome {
+    let (mut dst, src) = (stream.zeros::<u32>(64)?, stream.zeros::<u32>(64)?);
+    assert_eq!(allocations(|_| Ok(crate::lending::raw_copy(stream, dst.as_mut_slice(), src.as_slice(), || ())?))?, 0);
     Ok(())
 }

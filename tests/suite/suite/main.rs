@@ -1,10 +1,12 @@
 //! Every case here runs on every device that is found.
 
+mod arrays;
 mod buffers;
 mod cache;
 mod compile_cache;
 mod cuda_launches;
 mod devices;
+mod dlpack;
 mod events;
 mod fills;
 mod graphs;
@@ -12,6 +14,7 @@ mod heap;
 mod kernels;
 mod large;
 mod launches;
+mod lending;
 mod maps;
 mod model;
 mod modules;
@@ -23,7 +26,20 @@ mod scopes;
 mod sessions;
 mod signatures;
 mod sources;
+mod textures;
 mod transfers;
+mod with_cudarc;
+mod with_egl;
+mod with_opencl3;
+mod with_vulkan;
+
+// The video example's parts.
+#[path = "../../../gpu-safe/examples/egl_to_nv12/convert.rs"]
+mod convert;
+#[path = "../../../gpu-safe/examples/egl_to_nv12/egl.rs"]
+mod egl;
+#[path = "../../../gpu-safe/examples/egl_to_nv12/vulkan.rs"]
+mod vulkan;
 
 fn main() -> std::process::ExitCode {
     gpu_test::main(&[
@@ -47,6 +63,14 @@ fn main() -> std::process::ExitCode {
         compile_cache::CASES,
         sessions::CASES,
         graphs::CASES,
+        lending::CASES,
+        with_cudarc::CASES,
+        with_opencl3::CASES,
+        dlpack::CASES,
+        arrays::CASES,
+        textures::CASES,
+        with_egl::CASES,
+        with_vulkan::CASES,
         model::CASES,
         large::CASES,
         process::CASES,

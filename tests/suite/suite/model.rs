@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use fastrand::Rng;
-use gpu_safe::{Buffer, Graph, Pending, Result, SliceMut, Stream};
+use gpu_safe::{Buffer, Graph, Grid, Pending, Result, SliceMut, Stream};
 use gpu_test::{Gate, Outcome, Rig, cases, under_checker};
 
 use crate::kernels::Kernels;
@@ -131,12 +131,24 @@ fn run(Rig { context, stream, .. }: &Rig, kernels: &Kernels, seed: u64, held: bo
     Ok(main.check_reads()?)
 }
 
+/// PoCL before 6 loads a kernel again for each grid that is wider than any before, and aborts if two
+/// such copies run at once. So the widest grid goes first, in each size of block.
+fn kernels(Rig { context, stream, .. }: &Rig) -> Outcome<Kernels> {
+    let (kernels, mut dst, src) = (Kernels::new(context)?, stream.zeros::<u32>(1)?, stream.zeros::<u32>(1)?);
+    for block in [64, 128, 256] {
+        kernels.add.launch(stream, Grid::from(LEN).block([block]), (&mut dst, &src))?;
+        kernels.affine.launch(stream, Grid::from(LEN).block([block]), (&mut dst, 1, 0))?;
+    }
+    stream.synchronize()?;
+    Ok(kernels)
+}
+
 fn random_work_agrees_with_a_host_model(rig: &Rig) -> Outcome {
-    let kernels = Kernels::new(&rig.context)?;
+    let kernels = kernels(rig)?;
     seeds().try_for_each(|seed| run(rig, &kernels, seed, false))
 }
 
 fn random_work_behind_held_streams_agrees_with_a_host_model(rig: &Rig) -> Outcome {
-    let kernels = Kernels::new(&rig.context)?;
+    let kernels = kernels(rig)?;
     seeds().try_for_each(|seed| run(rig, &kernels, seed, true))
 }

@@ -4,6 +4,7 @@ use gpu_test::{Outcome, Rig, assert_fails, cases};
 use crate::kernels::count;
 
 cases! {
+    rectangles_travel_asynchronously_in_order,
     random_boxes_are_written_read_and_copied_as_on_the_host,
     a_rectangle_moves_within_one_buffer_whatever_the_pitches,
     a_rectangle_outside_its_memory_is_refused,
@@ -75,5 +76,29 @@ fn pitched_rows_are_aligned(Rig { device, stream, .. }: &Rig) -> Outcome {
     assert!(pitch >= 5 && (pitch * 3).is_multiple_of(device.limits().pitch_alignment()) && image.len() == pitch * 4);
     stream.write_rect(&mut image, Rect::new([5, 4]).row_pitch(pitch), &[[1, 2, 3]; 20], Rect::new([5, 4]))?;
     assert_eq!(stream.download(image.slice(3 * pitch + 4..3 * pitch + 6)?)?, [[1, 2, 3], [0; 3]]);
+    Ok(())
+}
+
+fn rectangles_travel_asynchronously_in_order(rig: &Rig) -> Outcome {
+    let (stream, other, tile) = (&rig.stream, rig.context.stream()?, Rect::new([2, 2]));
+    let (mut image, mut input, output) = (stream.zeros::<u32>(11)?, rig.context.pinned(4)?, rig.context.pinned(6)?);
+    input.copy_from_slice(&[1, 2, 3, 4]);
+    let gate = gpu_test::Gate::hold(stream)?;
+    drop(stream.write_rect_async(&mut image, tile.at([1, 1]).row_pitch(4), input, tile)?);
+    let read = other.read_rect_async(output, tile.at([1, 0]).row_pitch(3), &image, tile.at([1, 1]).row_pitch(4))?;
+    assert!(!read.event().is_complete()?);
+    gate.open();
+    assert_eq!(*read.wait()?, [0, 1, 2, 0, 3, 4]);
+
+    let rejected = stream.write_rect_async(&mut image, tile, vec![7; 3], tile).unwrap_err();
+    assert_eq!(rejected.into_inner(), [7; 3]);
+    let mut row = [0; 3];
+    gpu_safe::scope(|scope| {
+        scope.write_rect(stream, &mut image, Rect::new([1, 2]).row_pitch(4), &[8, 9], Rect::new([1, 2]))?;
+        scope
+            .read_rect(&other, &mut row, Rect::new([3, 1]), &image, Rect::new([3, 1]).at([0, 1]).row_pitch(4))
+            .map(drop)
+    })?;
+    assert_eq!(row, [9, 1, 2]);
     Ok(())
 }

@@ -70,19 +70,24 @@ fn describe(cu: &'static Cuda, ordinal: c_int, driver: &str) -> Result<CudaDevic
 
     let mut features = vec![Feature::F64, Feature::DynamicSharedMemory, Feature::ModuleGlobals];
     let raw = cu.raw();
-    let has_semaphores = [raw.cuImportExternalSemaphore.is_some(), raw.cuWaitExternalSemaphoresAsync.is_some(), raw.cuSignalExternalSemaphoresAsync.is_some(), raw.cuDestroyExternalSemaphore.is_some()] == [true; 4];
+    let has_semaphores = [
+        raw.cuImportExternalSemaphore.is_some(),
+        raw.cuWaitExternalSemaphoresAsync.is_some(),
+        raw.cuSignalExternalSemaphoresAsync.is_some(),
+        raw.cuDestroyExternalSemaphore.is_some(),
+    ] == [true; 4];
     let optional = [
         (Feature::StreamPriority, has(Attribute::CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED)),
         (Feature::CooperativeLaunch, has(Attribute::CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH)),
-        (
-            Feature::ClusterLaunch,
-            raw.cuLaunchKernelEx.is_some() && has(Attribute::CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH),
-        ),
+        (Feature::ClusterLaunch, raw.cuLaunchKernelEx.is_some() && has(Attribute::CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH)),
         (Feature::Textures, raw.cuArray3DCreate_v2.is_some() && raw.cuTexObjectCreate.is_some()),
         (Feature::EglImages, raw.cuGraphicsEGLRegisterImage.is_some()),
         (Feature::ExternalMemory, raw.cuImportExternalMemory.is_some()),
         (Feature::BinarySemaphores, has_semaphores),
-        (Feature::TimelineSemaphores, has_semaphores && has(Attribute::CU_DEVICE_ATTRIBUTE_TIMELINE_SEMAPHORE_INTEROP_SUPPORTED)),
+        (
+            Feature::TimelineSemaphores,
+            has_semaphores && has(Attribute::CU_DEVICE_ATTRIBUTE_TIMELINE_SEMAPHORE_INTEROP_SUPPORTED),
+        ),
     ];
     features.extend(optional.into_iter().filter(|(_, present)| *present).map(|(feature, _)| feature));
 

@@ -30,7 +30,8 @@ pub(super) fn describe_rect(dst: Strided, src: Strided, [width, height, depth]: 
         }
         Address::Device(place) => (CUmemorytype::CU_MEMORYTYPE_DEVICE, null_mut(), address(place), null_mut()),
     };
-    let ((dst_type, dst_host, dst_device, dst_array), (src_type, src_host, src_device, src_array)) = (end(dst), end(src));
+    let ((dst_type, dst_host, dst_device, dst_array), (src_type, src_host, src_device, src_array)) =
+        (end(dst), end(src));
     let (to, from) = (dst.in_array.unwrap_or_default(), src.in_array.unwrap_or_default());
     CUDA_MEMCPY3D {
         srcArray: src_array,

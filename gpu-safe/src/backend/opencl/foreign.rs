@@ -46,7 +46,9 @@ impl ClContext {
     pub(crate) unsafe fn check_queue(&self, queue: cl_command_queue) -> Result<bool> {
         fn ask<T: Pod>(context: &ClContext, queue: cl_command_queue, name: cl_command_queue_info) -> Result<T> {
             // SAFETY: the outer caller vouches for the queue, and `query` gives as many bytes as it says.
-            context.call(|cl| query::value(|size, value, len| unsafe { cl.clGetCommandQueueInfo(queue, name, size, value, len) }))
+            context.call(|cl| {
+                query::value(|size, value, len| unsafe { cl.clGetCommandQueueInfo(queue, name, size, value, len) })
+            })
         }
         self.ensure_ours(ask(self, queue, CL_QUEUE_CONTEXT)?, "queue")?;
         ensure!(
@@ -70,7 +72,8 @@ impl ClContext {
     pub(crate) unsafe fn check_event(&self, event: cl_event) -> Result<()> {
         fn ask<T: Pod>(context: &ClContext, event: cl_event, name: cl_event_info) -> Result<T> {
             // SAFETY: the outer caller vouches for the event, and `query` gives as many bytes as it says.
-            context.call(|cl| query::value(|size, value, len| unsafe { cl.clGetEventInfo(event, name, size, value, len) }))
+            context
+                .call(|cl| query::value(|size, value, len| unsafe { cl.clGetEventInfo(event, name, size, value, len) }))
         }
         self.ensure_ours(ask(self, event, CL_EVENT_CONTEXT)?, "event")?;
         let (queue, status): (usize, cl_int) =
@@ -88,11 +91,20 @@ impl ClContext {
     ///
     /// # Safety
     /// The memory object is alive.
-    pub(crate) unsafe fn check_memory(&self, memory: cl_mem, offset: usize, bytes: usize) -> Result<(Place, cl_mem_flags)> {
+    pub(crate) unsafe fn check_memory(
+        &self,
+        memory: cl_mem,
+        offset: usize,
+        bytes: usize,
+    ) -> Result<(Place, cl_mem_flags)> {
         // SAFETY: the caller vouches for the object, which keeps its parent alive.
         unsafe {
             let kind: cl_mem_object_type = self.memory_info(memory, CL_MEM_TYPE)?;
-            ensure!(kind == CL_MEM_OBJECT_BUFFER, Unsupported, "this memory object is an image or a pipe, not a buffer");
+            ensure!(
+                kind == CL_MEM_OBJECT_BUFFER,
+                Unsupported,
+                "this memory object is an image or a pipe, not a buffer"
+            );
             self.ensure_ours(self.memory_info(memory, CL_MEM_CONTEXT)?, "memory")?;
             let size: usize = self.memory_info(memory, CL_MEM_SIZE)?;
             ensure!(

@@ -55,6 +55,9 @@ pub(super) struct Objects {
 
 fn create(context: &Context, sides: [usize; 3], format: Format) -> Result<Owned> {
     let cuda = context.cuda_with(Feature::Textures)?;
+    let too_long = "an axis is longer than the device's surfaces allow";
+    // The driver takes these as `size_t`, but its limits are each an `int`.
+    ensure!(sides.iter().all(|side| i32::try_from(*side).is_ok()), InvalidInput, "{too_long}");
     let description = CUDA_ARRAY3D_DESCRIPTOR_v2 {
         Width: sides[0],
         Height: sides[1],
@@ -78,7 +81,7 @@ fn create(context: &Context, sides: [usize; 3], format: Format) -> Result<Owned>
             create()
         }
         Err(error) if error.kind() == ErrorKind::Driver => {
-            Err(error.with_kind(ErrorKind::InvalidInput).during("an axis is longer than the device's surfaces allow"))
+            Err(error.with_kind(ErrorKind::InvalidInput).during(too_long))
         }
         other => other,
     }
@@ -105,10 +108,18 @@ impl<T: Texel> Array<T> {
     /// # Safety
     /// `handle` is an array of `extent` texels of `T` that lives as long as `owner`, and that nothing
     /// else uses meanwhile.
-    pub(super) unsafe fn over(context: &Context, handle: CUarray, extent: [usize; 3], owner: Arc<Owned>, is_ours: bool) -> Self {
+    pub(super) unsafe fn over(
+        context: &Context,
+        handle: CUarray,
+        extent: [usize; 3],
+        owner: Arc<Owned>,
+        is_ours: bool,
+    ) -> Self {
         let objects = Arc::new(Objects { surface: OnceCell::new(), owner });
-        let (place, shape) = (Place { memory: MemHandle(handle as u64), offset: 0 }, [extent[0] * size_of::<T>(), extent[1], extent[2]]);
-        let block = Block::adopt(context, place, shape.iter().product(), Some(shape), Release::With(Box::new(objects.clone())));
+        let (place, shape) =
+            (Place { memory: MemHandle(handle as u64), offset: 0 }, [extent[0] * size_of::<T>(), extent[1], extent[2]]);
+        let block =
+            Block::adopt(context, place, shape.iter().product(), Some(shape), Release::With(Box::new(objects.clone())));
         let memory = context.adopt_bytes(if is_ours { block.counted() } else { block }, BufferOptions::new());
         Self { memory, extent, objects, texel: PhantomData }
     }

@@ -19,7 +19,7 @@ use crate::{Buffer, BufferOptions, Context, Feature};
 ///
 /// Its [planes](Self::take_plane) are arrays or buffers like any other. The image is unregistered
 /// once it and they have been dropped and their work is complete: if that was so already, by the
-/// last of those drops. The example `15_egl_to_nv12` does the whole job.
+/// last of those drops. The example `egl_to_nv12` does the whole job.
 #[doc(alias = "cuGraphicsEGLRegisterImage", alias = "CUeglFrame")]
 pub struct EglImage {
     registration: Arc<Owned>,
@@ -75,7 +75,12 @@ impl EglImage {
         let registration = registration.map_err(|error| error.during("could not register an EGL image"))?;
         // SAFETY: the resource is registered, and for EGL that needs no map.
         cuda.call(|cu| unsafe { cu.cuGraphicsResourceGetMappedEglFrame(&mut frame, resource, 0, 0) })?;
-        Ok(Self { registration: Arc::new(registration), frame: Frame(frame), taken: [false; 3], context: context.clone() })
+        Ok(Self {
+            registration: Arc::new(registration),
+            frame: Frame(frame),
+            taken: [false; 3],
+            context: context.clone(),
+        })
     }
 
     /// The width and height of its first plane.
@@ -132,7 +137,9 @@ impl EglImage {
         let ([across, down], channels) = match (index, self.plane_count()) {
             (0, _) => ([1, 1], frame.numChannels),
             (_, count) => {
-                let unknown = || error!(Unsupported, "the planes of EGL colour format {:#x} are not known", frame.eglColorFormat.0);
+                let unknown = || {
+                    error!(Unsupported, "the planes of EGL colour format {:#x} are not known", frame.eglColorFormat.0)
+                };
                 (subsampling(frame.eglColorFormat).ok_or_else(unknown)?, if count == 2 { 2 } else { 1 })
             }
         };

@@ -47,7 +47,8 @@ pub(super) fn whole(span: Span<'_>, format: Format, size: usize) -> Result<CUDA_
     if is_array(span) {
         return Ok(array(span.place().memory.0 as CUarray));
     }
-    let (len, most) = (span.bytes() / size, limit(span, Attribute::CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE1D_LINEAR_WIDTH)?);
+    let (len, most) =
+        (span.bytes() / size, limit(span, Attribute::CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE1D_LINEAR_WIDTH)?);
     ensure!(len <= most, InvalidInput, "a texture over linear memory has up to {most} texels, not {len}");
     let mut resource = of_type(CUresourcetype::CU_RESOURCE_TYPE_LINEAR);
     resource.res.linear = CUDA_RESOURCE_DESC_v1_res_linear {
@@ -59,7 +60,13 @@ pub(super) fn whole(span: Span<'_>, format: Format, size: usize) -> Result<CUDA_
     Ok(resource)
 }
 
-pub(super) fn pitched(span: Span<'_>, format: Format, size: usize, [width, height]: [usize; 2], pitch: usize) -> Result<CUDA_RESOURCE_DESC_v1> {
+pub(super) fn pitched(
+    span: Span<'_>,
+    format: Format,
+    size: usize,
+    [width, height]: [usize; 2],
+    pitch: usize,
+) -> Result<CUDA_RESOURCE_DESC_v1> {
     ensure!(!is_array(span), InvalidInput, "an array has no pitch: use Texture::new");
     let most = [
         limit(span, Attribute::CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE2D_LINEAR_WIDTH)?,

@@ -100,7 +100,8 @@ impl Sampling {
             "a linear filter gives floats, so {format} needs normalised reads"
         );
         ensure!(
-            normalized_coordinates || !addressing.iter().any(|axis| matches!(axis, Addressing::Wrap | Addressing::Mirror)),
+            normalized_coordinates
+                || !addressing.iter().any(|axis| matches!(axis, Addressing::Wrap | Addressing::Mirror)),
             InvalidInput,
             "Addressing::Wrap and Addressing::Mirror need normalised coordinates"
         );

@@ -6,8 +6,8 @@ use std::ptr;
 use std::sync::Arc;
 
 use gpu_sys::cuda::{
-    CUDA_EXTERNAL_SEMAPHORE_HANDLE_DESC_v1, CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS_v1, CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS_v1,
-    CUexternalSemaphore, CUexternalSemaphoreHandleType as Kind, CUstream,
+    CUDA_EXTERNAL_SEMAPHORE_HANDLE_DESC_v1, CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS_v1,
+    CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS_v1, CUexternalSemaphore, CUexternalSemaphoreHandleType as Kind, CUstream,
 };
 
 use super::owned::Owned;
@@ -80,7 +80,13 @@ impl Semaphore {
     }
 
     /// A binary semaphore ignores `value`.
-    fn enqueue<const N: usize>(&self, stream: &Stream, action: Action, value: u64, memory: impl Loans<N>) -> Result<()> {
+    fn enqueue<const N: usize>(
+        &self,
+        stream: &Stream,
+        action: Action,
+        value: u64,
+        memory: impl Loans<N>,
+    ) -> Result<()> {
         let timeline = stream.live("using a semaphore")?;
         stream.context().ensure_owns(&self.context, "semaphore")?;
         let (mut wait, mut signal) =

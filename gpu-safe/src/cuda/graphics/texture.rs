@@ -90,7 +90,11 @@ struct Object(Option<Owned>, Arc<Block>);
 
 impl Drop for Object {
     fn drop(&mut self) {
-        if process::is_fork() { std::mem::forget(self.0.take()) } else { self.1.history().outlive(self.0.take(), false) }
+        if process::is_fork() {
+            std::mem::forget(self.0.take())
+        } else {
+            self.1.history().outlive(self.0.take(), false)
+        }
     }
 }
 
@@ -109,10 +113,16 @@ impl<M: TextureMemory> Texture<M> {
     /// A texture of `[width, height]` over linear memory whose rows are `pitch` elements apart, as
     /// [`Stream::pitched`](crate::Stream::pitched) makes it. Kernels read it with `tex2D`.
     pub fn pitched(memory: M, extent: [usize; 2], pitch: usize, sampling: Sampling) -> Result<Self, Rejected<M>> {
-        Self::create(memory, sampling, |span| resource::pitched(span, M::Texel::FORMAT, size_of::<M::Texel>(), extent, pitch))
+        Self::create(memory, sampling, |span| {
+            resource::pitched(span, M::Texel::FORMAT, size_of::<M::Texel>(), extent, pitch)
+        })
     }
 
-    fn create(memory: M, sampling: Sampling, describe: impl FnOnce(Span<'_>) -> Result<CUDA_RESOURCE_DESC_v1>) -> Result<Self, Rejected<M>> {
+    fn create(
+        memory: M,
+        sampling: Sampling,
+        describe: impl FnOnce(Span<'_>) -> Result<CUDA_RESOURCE_DESC_v1>,
+    ) -> Result<Self, Rejected<M>> {
         let span = memory.span();
         let created = span.memory().context().cuda_with(Feature::Textures).and_then(|cuda| {
             let block = span.memory().block().filter(|_| span.bytes() != 0);

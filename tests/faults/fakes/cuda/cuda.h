@@ -16,6 +16,7 @@ object *find_here(const void *handle, kind kind);
 /* Releases an object that no unfinished work may be using. */
 int release_idle(object *object);
 kernel *find_function(kernel *function);
+int import(object **out, const void *description, bool is_memory);
 
 /* For the calls that need a current context, which they get as `context`. All fail after a fault. */
 #define IN_CONTEXT() \

@@ -1,7 +1,7 @@
 /* Allocation, copies and fills. */
 #include "cuda.h"
 
-enum { ON_HOST = 1, ON_DEVICE = 2, MAPPED = 2 };
+enum { ON_HOST = 1, ON_DEVICE = 2, IN_ARRAY = 3, MAPPED = 2 };
 
 static int allocate(char **address, size_t size, object *context) {
     if (!size) return complain("zero bytes"), INVALID_VALUE;
@@ -102,7 +102,13 @@ static bool uses_device(work *work, const char *start, size_t size) {
     return memory;
 }
 
-static bool describe_end(work *work, side *side, const copy_end *end) {
+static bool describe_end(work *work, side *side, const copy_end *given) {
+    copy_end linear = *given, *end = &linear;
+    if (end->type == IN_ARRAY) {
+        object *array = find_here(end->array, MEMORY);
+        if (!array) return false;
+        linear.device = array->bytes, linear.pitch = array->flags, linear.height = array->count;
+    }
     *side = (__typeof__(*side)){end->type == ON_HOST ? end->host : end->device, end->pitch, end->pitch * end->height};
     side->start += end->z * side->plane + end->y * side->row + end->x;
     if (end->pitch < work->extent[0] || end->height < work->extent[1]) return complain("a pitch is too small"), false;

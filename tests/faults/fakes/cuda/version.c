@@ -41,3 +41,16 @@ EXPORT int cuFuncGetParamInfo(kernel *function, size_t index, size_t *offset, si
     return 0;
 }
 #endif
+
+/* Real 11.4 drivers have these. The oldest fake stands for a driver that leaves them out. */
+#if VERSION >= 12000
+EXPORT int cuImportExternalMemory(object **memory, const void *description) {
+    ENTER();
+    return import(memory, description, true);
+}
+
+EXPORT int cuImportExternalSemaphore(object **semaphore, const void *description) {
+    ENTER();
+    return import(semaphore, description, false);
+}
+#endif

@@ -6,6 +6,7 @@ mod diagnostics;
 mod discovery;
 mod fakes;
 mod full;
+mod interop;
 mod nvrtc;
 mod staging;
 mod sticky;
@@ -23,6 +24,7 @@ fn main() -> std::process::ExitCode {
         diagnostics::CASES,
         sticky::CASES,
         full::CASES,
+        interop::CASES,
         staging::CASES,
         sweeps::CASES,
     ];

@@ -84,7 +84,7 @@ fn sweep_driver(fake: &Fake, job: &dyn Fn() -> Result<()>) -> Outcome {
 }
 
 /// `job` gets a stream of a new context, with the memory cache on and then off.
-fn sweep(lab: &Lab, job: impl Fn(&Stream) -> Result<()>) -> Outcome {
+pub(crate) fn sweep(lab: &Lab, job: impl Fn(&Stream) -> Result<()>) -> Outcome {
     let options = ContextOptions::new().compile_cache(CompileCache::Off);
     sweep_driver(lab.fake(), &|| job(&lab.stream_with(options.clone())?))?;
     sweep_driver(lab.fake(), &|| job(&lab.stream_with(options.clone().memory_cache_bytes(0))?))
