@@ -1,11 +1,13 @@
 //! Fetches the vendors' files and generates the code that is committed from them.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 #[cfg(feature = "bindings")]
 pub mod bindings;
 pub mod output;
 mod process;
+#[cfg(feature = "bindings")]
+pub mod ptx;
 pub mod vendor;
 
 use std::path::Path;

@@ -3,11 +3,11 @@
 use std::process::ExitCode;
 
 use build_support::output::Output;
-use build_support::{Result, bindings, root, vendor};
+use build_support::{Result, bindings, ptx, root, vendor};
 
 const USAGE: &str = "usage: cargo run -p build-support -- COMMAND
 
-  generate     rewrite the generated code from the pinned headers
+  generate     rewrite the generated code from the pinned headers and our kernels
   check        fail if `generate` would change anything
   nvrtc-path   fetch the pinned NVRTC library and print its path";
 
@@ -33,5 +33,6 @@ fn main() -> ExitCode {
 fn generated() -> Result<Output> {
     let mut output = Output::default();
     bindings::generate(&mut output)?;
+    ptx::generate(&mut output)?;
     Ok(output)
 }

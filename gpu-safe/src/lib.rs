@@ -79,7 +79,7 @@ pub use memory::{
     Buffer, BufferId, BufferOptions, CacheStats, ChunksExact, ChunksExactMut, HostMemory, HostMemoryMut, KernelAccess,
     Mapped, MappedMut, Pending, Pinned, Readable, Rect, Scope, Slice, SliceMut, Writable, scope,
 };
-pub use ops::{Number, ReduceOp};
+pub use ops::{Number, ReduceOp, Reduction};
 pub use options::{CompileCache, ContextOptions};
 pub use session::Session;
 pub use stream::{Queue, Stream, StreamOptions};

@@ -1,6 +1,7 @@
 //! From source to a launch.
 
 mod args;
+mod builtin;
 mod check;
 mod compile;
 mod directives;
@@ -21,6 +22,7 @@ mod text;
 
 pub(crate) use args::Value;
 pub use args::{Arg, ArgList, Args, Shared, Unchecked};
+pub(crate) use builtin::Builtin;
 pub(crate) use disk_cache::DiskCache;
 pub use function::Function;
 pub use grid::Grid;

@@ -1,5 +1,11 @@
 //! Built-in kernels, and the collectives that are made of them.
 
+mod bytes;
+mod kernels;
 mod op;
+mod reduce;
+mod reduction;
 
+pub(crate) use kernels::Reducers;
 pub use op::{Number, ReduceOp};
+pub use reduction::Reduction;

@@ -1,7 +1,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use gpu_safe::ContextOptions;
+use gpu_safe::{ContextOptions, ReduceOp};
 use gpu_test::{Outcome, Rig, cases};
 
 use crate::kernels::Kernels;
@@ -9,6 +9,7 @@ use crate::kernels::Kernels;
 cases! {
     launches_make_no_heap_allocation,
     a_warm_allocation_makes_no_heap_allocation,
+    reductions_make_no_heap_allocation,
 }
 
 thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
@@ -61,5 +62,18 @@ fn a_warm_allocation_makes_no_heap_allocation(rig: &Rig) -> Outcome {
     let Rig { context, stream, .. } = rig.with(ContextOptions::new().memory_cache_bytes(1 << 20))?;
     let affine = Kernels::new(&context)?.affine;
     assert_eq!(allocations(|_| Ok(affine.launch(&stream, 64, (&mut stream.zeros::<u32>(64)?, 1, 1))?))?, 0);
+    Ok(())
+}
+
+fn reductions_make_no_heap_allocation(rig: &Rig) -> Outcome {
+    const LEN: usize = 5000;
+    let Rig { stream, .. } = rig.with(ContextOptions::new().memory_cache_bytes(1 << 20))?;
+    let (mut dst, src) = (stream.zeros::<u32>(LEN + 1)?, stream.upload(&[1u32; LEN])?);
+    let made = allocations(|round| {
+        stream.reduce_into(ReduceOp::Sum, dst.slice_mut(1..)?, &src)?;
+        assert_eq!(stream.reduce(ReduceOp::Sum, &dst)? as usize, (round + 1) * LEN);
+        Ok(())
+    })?;
+    assert_eq!(made, 0);
     Ok(())
 }

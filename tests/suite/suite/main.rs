@@ -19,6 +19,9 @@ mod ordering;
 mod owned;
 mod process;
 mod rects;
+mod reduction_calls;
+mod reduction_model;
+mod reductions;
 mod scopes;
 mod sessions;
 mod signatures;
@@ -47,6 +50,8 @@ fn main() -> std::process::ExitCode {
         compile_cache::CASES,
         sessions::CASES,
         graphs::CASES,
+        reductions::CASES,
+        reduction_calls::CASES,
         model::CASES,
         large::CASES,
         process::CASES,

@@ -28,7 +28,7 @@ fn setup(Rig { context, stream, .. }: &Rig) -> Outcome<(Stream, Stream, Buffer<u
 }
 
 /// Checks that the stream's work so far is stuck, and that the host was not.
-fn assert_waiting(stream: &Stream) -> Outcome {
+pub(crate) fn assert_waiting(stream: &Stream) -> Outcome {
     let event = stream.record()?;
     std::thread::sleep(MOMENT);
     assert!(!event.is_complete()?, "the stream did not wait");

@@ -1,0 +1,74 @@
+//! The library's own kernels.
+
+use std::sync::Arc;
+
+use super::Module;
+use super::module::Loaded;
+use crate::backend::{Argument, Entry, Geometry};
+use crate::error::Result;
+use crate::memory::Access;
+use crate::stream::Stream;
+
+/// A kernel without its context, which can therefore keep it. Like a copy, it takes a slice at any
+/// offset and ignores [`KernelAccess`](crate::KernelAccess).
+pub(crate) struct Builtin {
+    /// Before `_module`, which must outlive it.
+    entry: Arc<dyn Entry>,
+    threads: usize,
+    most_blocks: usize,
+    _module: Arc<Loaded>,
+}
+
+impl AsRef<dyn Entry> for Builtin {
+    fn as_ref(&self) -> &dyn Entry {
+        &*self.entry
+    }
+}
+
+impl Builtin {
+    /// Its blocks have the largest power of two of threads that the device allows, up to `most_threads`.
+    pub(crate) fn new(module: &Module, name: &str, most_threads: usize) -> Result<Arc<Self>> {
+        let (function, limits) = (module.function(name)?, module.context().device().limits());
+        let allowed = function.max_block_threads().min(limits.max_block()[0]).min(limits.max_block_threads());
+        let threads = 1 << allowed.clamp(1, most_threads).ilog2();
+        let most_blocks = limits.max_blocks()[0];
+        Ok(Arc::new(Self { entry: function.0.entry.clone(), threads, most_blocks, _module: module.loaded.clone() }))
+    }
+
+    /// The threads of each block. They never change, since some drivers compile anew for each size.
+    pub(crate) fn threads(&self) -> usize {
+        self.threads
+    }
+
+    /// Runs or records `blocks` blocks, or as many as the device takes.
+    ///
+    /// # Safety
+    /// The stream is of the kernel's context, `blocks` is not zero, and `arguments` match the
+    /// kernel's parameters. With them it touches only `accesses`, which are admitted.
+    pub(crate) unsafe fn launch(
+        self: &Arc<Self>,
+        stream: &Stream,
+        blocks: usize,
+        accesses: &[Access<'_>],
+        arguments: &[Argument<'_>],
+    ) -> Result<()> {
+        let geometry = Geometry {
+            rank: 1,
+            blocks: [blocks.min(self.most_blocks), 1, 1],
+            block: [self.threads, 1, 1],
+            offset: [0; 3],
+            shared_bytes: 0,
+            cluster: None,
+            cooperative: false,
+        };
+        if let Some(recorder) = stream.recorder() {
+            return recorder.launch(accesses, self.clone(), &geometry, arguments);
+        }
+        let timeline = stream.timeline();
+        timeline.submit(accesses.iter().filter_map(|access| access.to_use()), |event| {
+            // SAFETY: the caller vouches for the kernel. The histories keep the buffers alive, and
+            // a module is unloaded only after the work that was submitted before its drop.
+            unsafe { self.entry.launch(timeline.handle(), &geometry, arguments, event) }
+        })
+    }
+}

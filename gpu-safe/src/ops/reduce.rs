@@ -1,0 +1,100 @@
+//! Reductions on a stream.
+
+use super::kernels::Reducer;
+use super::{Number, ReduceOp};
+use crate::backend::Scalar;
+use crate::error::Result;
+use crate::memory::{BufferOptions, Readable, SliceMut, Span, Writable};
+use crate::stream::Stream;
+
+impl Stream {
+    /// Sets each element of `dst` to `op` of itself and the same element of `src`, which must be as
+    /// long. Returns at once.
+    ///
+    /// Either may be a slice at any offset, and nothing is copied. Floats round to nearest, ties to
+    /// even. The first reduction of a type in a context loads its kernels, which
+    /// [`Reduction::new`](crate::Reduction::new) can do ahead of time.
+    ///
+    /// ```
+    /// use gpu_safe::ReduceOp;
+    /// # let stream = gpu_safe::Context::global()?.stream()?;
+    ///
+    /// let (mut totals, more) = (stream.upload(&[1u8, 2, 250])?, stream.upload(&[10u8, 10])?);
+    /// stream.reduce_into(ReduceOp::Sum, totals.slice_mut(1..)?, &more)?;
+    /// assert_eq!(stream.download(&totals)?, [1, 12, 4]);
+    /// # Ok::<(), gpu_safe::Error>(())
+    /// ```
+    pub fn reduce_into<'d, 's, T: Number>(
+        &self,
+        op: ReduceOp,
+        dst: impl Into<SliceMut<'d, T>>,
+        src: impl Readable<'s, T>,
+    ) -> Result<()> {
+        self.reduce_spans_into(op, T::KIND.0, dst.into().bytes(), src.span())
+    }
+
+    /// `scalar` is of a [`Number`]. The spans are whole, aligned, initialised elements of it, and
+    /// don't overlap. Everything else is checked.
+    pub(crate) fn reduce_spans_into(&self, op: ReduceOp, scalar: Scalar, dst: Span<'_>, src: Span<'_>) -> Result<()> {
+        Reducer::new(self.context(), op, scalar)?.combine(self, dst, src)
+    }
+
+    /// Reduces all elements of `src` to one value. Blocks as [`download`](Self::download) does.
+    ///
+    /// Elements are combined in a tree whose shape depends on their number, so on one device the
+    /// same elements give the same bits in every run, wherever they lie in memory. `f16` and `bf16`
+    /// are accumulated in `f32` and rounded once. Integers wrap in their own type.
+    ///
+    /// | Operation | With no elements |
+    /// |---|---|
+    /// | `Sum`, `BitOr`, `BitXor` | zero |
+    /// | `Product` | one |
+    /// | `Min` | the type's greatest value, or infinity |
+    /// | `Max` | the type's least value, or minus infinity |
+    /// | `BitAnd` | all bits set |
+    ///
+    /// ```
+    /// use gpu_safe::ReduceOp;
+    /// # let stream = gpu_safe::Context::global()?.stream()?;
+    ///
+    /// let x = stream.upload(&[1.5f32, -4.0, 2.0])?;
+    /// assert_eq!(stream.reduce(ReduceOp::Sum, &x)?, -0.5);
+    /// assert_eq!(stream.reduce(ReduceOp::Max, x.slice(..0)?)?, f32::NEG_INFINITY);
+    /// # Ok::<(), gpu_safe::Error>(())
+    /// ```
+    #[doc(alias = "sum", alias = "fold")]
+    pub fn reduce<'a, T: Number>(&self, op: ReduceOp, src: impl Readable<'a, T>) -> Result<T> {
+        let mut value = T::zeroed();
+        self.reduce_to_host(op, T::KIND.0, bytemuck::bytes_of_mut(&mut value), src.span()).map(|()| value)
+    }
+
+    fn reduce_to_host(&self, op: ReduceOp, scalar: Scalar, host: &mut [u8], src: Span<'_>) -> Result<()> {
+        self.live("reducing to a value on the host")?;
+        let reducer = Reducer::new(self.context(), op, scalar)?;
+        let result = self.allocate(host.len(), BufferOptions::new())?;
+        reducer.fold(self, Span::whole(&result), src)?;
+        self.read_bytes(host, Span::whole(&result))
+    }
+
+    /// As [`reduce`](Self::reduce), but the value overwrites `dst`, which is one element of device
+    /// memory. It returns at once, and can be recorded in a [`Graph`](crate::Graph).
+    ///
+    /// ```
+    /// use gpu_safe::ReduceOp;
+    /// # let stream = gpu_safe::Context::global()?.stream()?;
+    ///
+    /// let (x, mut range) = (stream.upload(&[3, -7, 5])?, stream.zeros::<i32>(2)?);
+    /// stream.reduce_to(ReduceOp::Min, range.slice_mut(..1)?, &x)?;
+    /// stream.reduce_to(ReduceOp::Max, range.slice_mut(1..)?, &x)?;
+    /// assert_eq!(stream.download(&range)?, [-7, 5]);
+    /// # Ok::<(), gpu_safe::Error>(())
+    /// ```
+    pub fn reduce_to<'d, 's, T: Number>(
+        &self,
+        op: ReduceOp,
+        dst: impl Writable<'d, T>,
+        src: impl Readable<'s, T>,
+    ) -> Result<()> {
+        Reducer::new(self.context(), op, T::KIND.0)?.fold(self, dst.span(), src.span())
+    }
+}
