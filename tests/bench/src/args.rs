@@ -8,11 +8,11 @@ use crate::groups::Group;
 pub(crate) const USAGE: &str = "\
 usage: gpu-bench [GROUP...] [--device SELECTOR] [--quick] [--csv FILE] [--sizes 4,64K,256M]
 
-  GROUP      launch, allocate, copy, pipeline, graph, compile or wake; by default all
+  GROUP      launch, allocate, copy, pipeline, graph, compile, wake or reduce; by default all
   --device   as for GPU_SAFE_DEVICE, and may be repeated; by default every GPU, or else the CPU
   --quick    few rounds and small sizes: it checks results, and its figures are rough
   --csv      also write every figure to FILE
-  --sizes    the sizes in bytes for `copy` and `allocate`; K, M and G are powers of 1024
+  --sizes    the sizes in bytes for `copy`, `allocate` and `reduce`; K, M and G are powers of 1024
 
 The exit status is 1 after an error or a wrong result. A missed target doesn't change it.";
 

@@ -6,6 +6,7 @@ mod copy;
 mod graph;
 mod launch;
 mod pipeline;
+mod reduce;
 mod wake;
 
 use gpu_safe::{CompileCache, Context, ContextOptions, Device, Module, Source};
@@ -25,11 +26,20 @@ pub(crate) enum Group {
     Graph,
     Compile,
     Wake,
+    Reduce,
 }
 
 impl Group {
-    pub(crate) const ALL: [Self; 7] =
-        [Self::Launch, Self::Allocate, Self::Copy, Self::Pipeline, Self::Graph, Self::Compile, Self::Wake];
+    pub(crate) const ALL: [Self; 8] = [
+        Self::Launch,
+        Self::Allocate,
+        Self::Copy,
+        Self::Pipeline,
+        Self::Graph,
+        Self::Compile,
+        Self::Wake,
+        Self::Reduce,
+    ];
 
     pub(crate) fn name(self) -> &'static str {
         match self {
@@ -40,6 +50,7 @@ impl Group {
             Self::Graph => "graph",
             Self::Compile => "compile",
             Self::Wake => "wake",
+            Self::Reduce => "reduce",
         }
     }
 
@@ -55,6 +66,7 @@ impl Group {
             Self::Graph => graph::run::<D>(bench, tables),
             Self::Compile => compile::run(bench, tables),
             Self::Wake => wake::run(bench, tables),
+            Self::Reduce => reduce::run(bench, tables),
         }
     }
 }
