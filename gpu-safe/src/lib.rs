@@ -90,5 +90,6 @@ pub use stream::{Queue, Stream, StreamOptions};
     include_str!("../../README.md"),
     include_str!("../../docs/memory.md"),
     include_str!("../../docs/kernels.md"),
+    include_str!("../../docs/reductions.md"),
 )]
 mod manual {}

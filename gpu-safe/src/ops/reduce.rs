@@ -33,7 +33,7 @@ impl Stream {
         self.reduce_spans_into(op, T::KIND.0, dst.into().bytes(), src.span())
     }
 
-    /// `scalar` is of a [`Number`]. The spans are whole, aligned, initialised elements of it, and
+    /// `scalar` is of a [`Number`]. The spans are whole, initialised elements of it, and
     /// don't overlap. Everything else is checked.
     pub(crate) fn reduce_spans_into(&self, op: ReduceOp, scalar: Scalar, dst: Span<'_>, src: Span<'_>) -> Result<()> {
         Reducer::new(self.context(), op, scalar)?.combine(self, dst, src)

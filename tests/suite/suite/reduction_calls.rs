@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use gpu_safe::ReduceOp::{BitAnd, BitOr, BitXor, Max, Min, Sum};
-use gpu_safe::{Api, BufferOptions, Context, Graph, KernelAccess, Language, Placement, Reduction};
+use gpu_safe::{Api, BufferOptions, Context, Device, Graph, KernelAccess, Language, Placement, Reduction, Stream};
 use gpu_test::{Gate, Outcome, Rig, assert_fails, cases, run_with_limit, skip, this_program, under_checker};
 
 use crate::ordering::assert_waiting;
@@ -19,6 +19,7 @@ cases! {
     reductions_are_recorded_and_replayed,
     bytes_go_in_and_out_little_endian_at_any_alignment,
     cuda_needs_no_nvrtc,
+    small_work_groups_will_do,
     elements_past_2_to_the_32_are_reduced,
 }
 
@@ -135,7 +136,8 @@ fn neighbouring_slices_are_reduced_at_the_same_time(Rig { context, stream, .. }:
 }
 
 fn reductions_are_recorded_and_replayed(Rig { context, stream, .. }: &Rig) -> Outcome {
-    let (mut dst, mut src, mut out) = (stream.zeros::<i32>(LEN + 1)?, stream.zeros::<i32>(LEN)?, stream.zeros::<i32>(3)?);
+    let (mut dst, mut src, mut out) =
+        (stream.zeros::<i32>(LEN + 1)?, stream.zeros::<i32>(LEN)?, stream.zeros::<i32>(3)?);
     let add = Reduction::new(context, Sum, LEN, 1)?;
     let mut graph = Graph::record(stream, |stream| {
         add.launch(stream, &mut dst, &src)?;
@@ -172,33 +174,53 @@ fn bytes_go_in_and_out_little_endian_at_any_alignment(Rig { stream, .. }: &Rig) 
     Ok(())
 }
 
-/// Runs itself again in a process that can't load NVRTC.
+/// Whether this process has a variable set. If not, runs the case `name` in a child that has.
+fn has_variable(device: &Device, name: &str, variable: &str, value: &str) -> Outcome<bool> {
+    if std::env::var_os(variable).is_some_and(|found| found == value) {
+        return Ok(true);
+    }
+    let case = format!("{}:{}::reduction_calls::{name}", device.api(), device.ordinal()).to_lowercase();
+    let ended = run_with_limit(this_program()?.env(variable, value).arg(case), Duration::from_secs(100))?;
+    assert!(ended.succeeded() && ended.stdout.contains(" 1 passed"), "{ended:?}");
+    Ok(false)
+}
+
+fn add_and_sum(stream: &Stream) -> Outcome {
+    let (mut dst, src) = (stream.upload(&[1.0f32; LEN + 1])?, stream.upload(&[2.0f32; LEN])?);
+    stream.reduce_into(Sum, dst.slice_mut(1..)?, &src)?;
+    assert_eq!(stream.reduce(Sum, &dst)?, 3.0 * LEN as f32 + 1.0);
+    Ok(())
+}
+
 fn cuda_needs_no_nvrtc(rig @ Rig { device, stream, .. }: &Rig) -> Outcome {
     rig.needs_api(Api::Cuda)?;
-    if std::env::var_os("GPU_SYS_NVRTC").is_none_or(|file| file != "/dev/null") {
-        let (mut command, name) =
-            (this_program()?, format!("cuda:{}::reduction_calls::cuda_needs_no_nvrtc", device.ordinal()));
-        let ended = run_with_limit(command.env("GPU_SYS_NVRTC", "/dev/null").arg(name), Duration::from_secs(100))?;
-        assert!(ended.succeeded() && ended.stdout.contains(" 1 passed"), "{ended:?}");
-        return Ok(());
+    if has_variable(device, "cuda_needs_no_nvrtc", "GPU_SYS_NVRTC", "/dev/null")? {
+        assert!(!device.accepts(Language::Cuda));
+        add_and_sum(stream)?;
     }
-    assert!(!device.accepts(Language::Cuda));
-    let (mut dst, src) = (stream.upload(&[1.0f32; LEN])?, stream.upload(&[2.0f32; LEN])?);
-    stream.reduce_into(Sum, &mut dst, &src)?;
-    assert_eq!(stream.reduce(Sum, &dst)?, 3.0 * LEN as f32);
+    Ok(())
+}
+
+fn small_work_groups_will_do(Rig { device, stream, .. }: &Rig) -> Outcome {
+    skip(!device.driver().to_lowercase().contains("pocl"), "only PoCL's limit can be lowered")?;
+    if has_variable(device, "small_work_groups_will_do", "POCL_MAX_WORK_GROUP_SIZE", "6")? {
+        assert_eq!(device.limits().max_block_threads(), 6);
+        add_and_sum(stream)?;
+    }
     Ok(())
 }
 
 fn elements_past_2_to_the_32_are_reduced(Rig { device, stream, .. }: &Rig) -> Outcome {
-    const HALF: usize = (1 << 32) + 1001;
+    const LONG: usize = (1 << 32) + 5001;
     skip(under_checker(), "too slow under a memory checker")?;
-    let room = device.limits().max_allocation_bytes().min(usize::try_from(device.memory_bytes() / 2)?);
-    skip(room < 2 * HALF, "the device's largest buffer is too small")?;
-    let mut all = stream.init_fill(stream.uninit(2 * HALF)?, 1u8)?;
-    let (mut dst, mut src) = all.as_mut_slice().split_at_mut(HALF)?;
-    stream.write(src.slice_mut(HALF - 500..HALF - 499)?, &[7])?;
-    stream.reduce_into(Sum, &mut dst, &src)?;
-    assert_eq!([stream.reduce(Min, &dst)?, stream.reduce(Max, &dst)?, stream.get(&dst, HALF - 500)?], [2, 8, 8]);
-    assert_eq!([stream.reduce(Sum, &src)?, stream.reduce(Max, &src)?], [(HALF + 6) as u8, 7]);
+    let room = device.limits().max_allocation_bytes().min(usize::try_from(device.memory_bytes() / 3)?);
+    skip(room <= LONG, "the device has no room for two such buffers")?;
+    let (mut dst, mut src) = (stream.zeros::<u8>(LONG + 1)?, stream.init_fill(stream.uninit(LONG)?, 1u8)?);
+    stream.write(src.slice_mut(LONG - 2000..LONG - 1999)?, &[7])?;
+    stream.reduce_into(Sum, dst.slice_mut(1..)?, &src)?;
+    assert_eq!([stream.reduce(Min, dst.slice(1..)?)?, stream.reduce(Sum, &dst)?], [1, (LONG + 6) as u8]);
+    // Offsets that are as large.
+    stream.reduce_into(Sum, dst.slice_mut(LONG - 2999..)?, src.slice(LONG - 3000..)?)?;
+    assert_eq!([stream.reduce(Max, dst.slice(LONG - 3000..)?)?, stream.get(&dst, LONG - 1999)?], [14, 14]);
     Ok(())
 }

@@ -91,13 +91,24 @@ impl Reducer {
         Argument::Length((bytes / self.size()) as u64)
     }
 
-    /// A slice as the kernels take it, which needs no alignment and no sub-buffer.
+    /// Some hosts align a 64-bit number to four bytes, so a cast slice can start between two.
+    fn admit(self, stream: &Stream, span: Span<'_>) -> Result<()> {
+        let (offset, size) = (span.place().offset, self.size());
+        ensure!(
+            offset.is_multiple_of(size),
+            InvalidInput,
+            "a slice at byte {offset} can't be reduced: its elements must start at a multiple of {size}"
+        );
+        stream.admit(span)
+    }
+
+    /// An admitted slice as the kernels take it, which needs no sub-buffer.
     fn slice(self, span: Span<'_>) -> [Argument<'static>; 2] {
         let place = span.place();
         [Argument::Memory(place.memory), self.count(place.offset)]
     }
 
-    /// Combines `src` into `dst`. Both are whole, aligned elements, and they don't overlap.
+    /// Combines `src` into `dst`. Both are whole elements, and they don't overlap.
     pub(super) fn combine(self, stream: &Stream, dst: Span<'_>, src: Span<'_>) -> Result<()> {
         ensure!(
             dst.bytes() == src.bytes(),
@@ -106,8 +117,8 @@ impl Reducer {
             dst.bytes() / self.size(),
             src.bytes() / self.size()
         );
-        stream.admit(dst)?;
-        stream.admit(src)?;
+        self.admit(stream, dst)?;
+        self.admit(stream, src)?;
         if dst.bytes() == 0 {
             return Ok(());
         }
@@ -121,7 +132,7 @@ impl Reducer {
         unsafe { kernel.launch(stream, blocks, &[dst.write(), src.read()], &arguments) }
     }
 
-    /// Reduces `src`, which is whole, aligned elements, to the one element of `dst`.
+    /// Reduces `src`, which is whole elements, to the one element of `dst`.
     pub(super) fn fold(self, stream: &Stream, dst: Span<'_>, src: Span<'_>) -> Result<()> {
         ensure!(
             dst.bytes() == self.size(),
@@ -129,8 +140,8 @@ impl Reducer {
             "the destination has {} elements and the result is one: slice it to that",
             dst.bytes() / self.size()
         );
-        stream.admit(dst)?;
-        stream.admit(src)?;
+        self.admit(stream, dst)?;
+        self.admit(stream, src)?;
         if src.bytes() == 0 {
             return stream.fill_bytes(dst, &self.recipe.empty()[..self.size()]);
         }

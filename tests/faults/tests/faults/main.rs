@@ -7,6 +7,7 @@ mod discovery;
 mod fakes;
 mod full;
 mod nvrtc;
+mod reductions;
 mod staging;
 mod sticky;
 mod sweeps;
@@ -18,6 +19,7 @@ fn main() -> std::process::ExitCode {
         discovery::CASES,
         versions::CASES,
         nvrtc::CASES,
+        reductions::CASES,
         counts::CASES,
         current::CASES,
         diagnostics::CASES,
