@@ -210,8 +210,9 @@ fn small_work_groups_will_do(Rig { device, stream, .. }: &Rig) -> Outcome {
     Ok(())
 }
 
-fn elements_past_2_to_the_32_are_reduced(Rig { device, stream, .. }: &Rig) -> Outcome {
+fn elements_past_2_to_the_32_are_reduced(rig @ Rig { device, stream, .. }: &Rig) -> Outcome {
     const LONG: usize = (1 << 32) + 5001;
+    rig.needs_gpu()?;
     skip(under_checker(), "too slow under a memory checker")?;
     let room = device.limits().max_allocation_bytes().min(usize::try_from(device.memory_bytes() / 3)?);
     skip(room <= LONG, "the device has no room for two such buffers")?;
