@@ -107,7 +107,7 @@ impl Context {
     #[doc(alias = "cuCtxSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
         self.parts().health.check()?;
-        self.parts().timelines.synchronize()
+        self.parts().health.alarm.check_after(|| self.parts().timelines.synchronize())
     }
 
     #[inline]

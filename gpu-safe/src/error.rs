@@ -28,6 +28,9 @@ pub enum ErrorKind {
     Signature,
     /// Work failed on the device. The context is lost, and later calls give the same error.
     DeviceFault,
+    /// An NCCL communicator failed, or its other ranks did not answer within its time limit. The
+    /// context's waits and reads give this error until that communicator is dropped.
+    Communication,
     /// The process was forked after a driver was in use.
     Forked,
     /// A file could not be read.

@@ -34,6 +34,8 @@ pub struct Event {
     epoch: Epoch,
     /// `None` only for a transfer that was empty, or after which recording failed.
     marker: Option<Arc<Marker>>,
+    /// That of the context's alarm when the event was made.
+    era: u64,
 }
 
 impl Stream {
@@ -55,12 +57,13 @@ impl Stream {
     /// With no marker, it comes after all work so far, and whoever waits for it records one then.
     pub(crate) fn event_at(&self, marker: Option<Arc<Marker>>) -> Event {
         let timeline = self.timeline().clone();
-        Event { epoch: marker.as_ref().map_or_else(|| timeline.epoch(), |marker| marker.epoch()), timeline, marker }
+        let epoch = marker.as_ref().map_or_else(|| timeline.epoch(), |marker| marker.epoch());
+        Event { era: timeline.health().alarm.era(), epoch, timeline, marker }
     }
 
     /// An event that is complete already.
     pub(crate) fn no_event(&self) -> Event {
-        Event { timeline: self.timeline().clone(), epoch: 0, marker: None }
+        Event { epoch: 0, ..self.event_at(None) }
     }
 
     /// Makes the stream's later work wait for each of `events`, which are of the same context.
@@ -86,13 +89,13 @@ impl Event {
     /// Blocks until it is complete.
     #[doc(alias = "cuEventSynchronize", alias = "clWaitForEvents", alias = "wait")]
     pub fn synchronize(&self) -> Result<()> {
-        self.timeline.wait(self.epoch)
+        self.timeline.wait(self.epoch).and_then(|()| self.check_alarm())
     }
 
     /// Whether it is complete. Does not block.
     #[doc(alias = "cuEventQuery", alias = "query")]
     pub fn is_complete(&self) -> Result<bool> {
-        self.timeline.query(self.epoch)
+        self.timeline.query(self.epoch).and_then(|complete| self.check_alarm().map(|()| complete))
     }
 
     /// Waits for both events, and gives the device's time from `start` to this one; zero if this
@@ -131,7 +134,16 @@ impl Event {
     /// ```
     #[doc(alias = "cuLaunchHostFunc", alias = "clSetEventCallback")]
     pub fn on_complete(&self, callback: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
-        self.timeline.watch(self.epoch, |outcome| log_failure("run a callback", CALLBACKS.run(|| callback(outcome))))
+        self.watch(|outcome| log_failure("run a callback", CALLBACKS.run(|| callback(outcome))))
+    }
+
+    fn watch(&self, watcher: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
+        let (health, era) = (self.backend().health().clone(), self.era);
+        self.timeline.watch(self.epoch, move |outcome| watcher(outcome.and_then(|()| health.alarm.check(era))))
+    }
+
+    fn check_alarm(&self) -> Result<()> {
+        self.timeline.health().alarm.check(self.era)
     }
 
     pub(crate) fn backend(&self) -> &Arc<dyn Backend> {
@@ -154,12 +166,12 @@ impl Event {
 
     /// As `synchronize`, for work that uses borrowed memory.
     pub(crate) fn outlast(&self) -> Result<()> {
-        self.synchronize().inspect_err(|_| self.timeline.settle())
+        self.timeline.wait(self.epoch).inspect_err(|_| self.timeline.settle()).and_then(|()| self.check_alarm())
     }
 
-    /// Whether it is known to be complete, without asking the driver.
+    /// Whether a wait is known to succeed, without asking the driver.
     pub(crate) fn has_passed(&self) -> bool {
-        self.timeline.has_passed(self.epoch)
+        self.timeline.has_passed(self.epoch) && self.timeline.health().alarm.is_quiet(self.era)
     }
 }
 
@@ -214,7 +226,7 @@ impl Future for EventFuture {
         }
         let shared = Arc::new(Mutex::new(waiting));
         let watched = Arc::downgrade(&shared);
-        self.event.timeline.watch(self.event.epoch, move |outcome| {
+        self.event.watch(move |outcome| {
             let earlier =
                 watched.upgrade().map(|shared| std::mem::replace(&mut *lock(&shared), Progress::Ended(outcome)));
             if let Some(Progress::Waiting(waker)) = earlier {

@@ -95,7 +95,8 @@ impl Stream {
     /// Blocks until all its work is complete.
     #[doc(alias = "cuStreamSynchronize", alias = "clFinish")]
     pub fn synchronize(&self) -> Result<()> {
-        self.live("synchronising")?.synchronize()
+        let timeline = self.live("synchronising")?;
+        timeline.health().alarm.check_after(|| timeline.synchronize())
     }
 
     pub(crate) fn is_profiling(&self) -> bool {

@@ -2,6 +2,7 @@
 
 use once_cell::sync::OnceCell;
 
+use super::alarm::Alarm;
 use crate::error::{Error, ErrorKind, Result};
 use crate::process;
 
@@ -9,6 +10,8 @@ use crate::process;
 #[derive(Default)]
 pub(crate) struct Health {
     fault: OnceCell<Error>,
+    /// For host waits alone: `check` and `is_good` pay it no heed.
+    pub(crate) alarm: Alarm,
 }
 
 impl Health {

@@ -9,6 +9,7 @@ pub(crate) mod cuda;
 #[cfg(feature = "opencl")]
 pub(crate) mod opencl;
 
+mod alarm;
 mod code;
 mod health;
 mod info;

@@ -67,9 +67,10 @@ impl Stream {
     /// # Safety
     /// `host` can be written for the length of `src`, and nothing else uses it.
     unsafe fn read_raw(&self, host: *mut u8, src: Span<'_>, is_fresh: bool) -> Result<()> {
-        self.live("reading to the host")?;
+        let alarm = &self.live("reading to the host")?.health().alarm;
         self.admit(src)?;
         // SAFETY: the caller vouches for `host`.
-        if src.bytes() == 0 { Ok(()) } else { unsafe { self.exchange(src.read(), host, is_fresh) } }
+        let read = || unsafe { self.exchange(src.read(), host, is_fresh) };
+        if src.bytes() == 0 { Ok(()) } else { alarm.check_after(read) }
     }
 }
