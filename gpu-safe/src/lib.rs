@@ -60,6 +60,8 @@ mod threads;
 
 #[cfg(feature = "cuda")]
 pub mod cuda;
+#[cfg(feature = "nccl")]
+pub mod nccl;
 #[cfg(feature = "opencl")]
 pub mod opencl;
 
@@ -79,7 +81,7 @@ pub use memory::{
     Buffer, BufferId, BufferOptions, CacheStats, ChunksExact, ChunksExactMut, HostMemory, HostMemoryMut, KernelAccess,
     Mapped, MappedMut, Pending, Pinned, Readable, Rect, Scope, Slice, SliceMut, Writable, scope,
 };
-pub use ops::{Number, ReduceOp, Reduction};
+pub use ops::{Group, Number, ReduceOp, Reduction};
 pub use options::{CompileCache, ContextOptions};
 pub use session::Session;
 pub use stream::{Queue, Stream, StreamOptions};
@@ -92,4 +94,5 @@ pub use stream::{Queue, Stream, StreamOptions};
     include_str!("../../docs/kernels.md"),
     include_str!("../../docs/reductions.md"),
 )]
+#[cfg_attr(feature = "nccl", doc = include_str!("../../docs/collectives.md"))]
 mod manual {}

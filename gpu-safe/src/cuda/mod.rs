@@ -25,7 +25,7 @@ use crate::backend::cuda::{CudaContext, CudaDevice, CudaEntry, CudaProgram};
 use crate::error::{Error, ErrorKind, Result, ensure, error};
 use crate::{Context, Device, Event, Function, Module, Stream};
 
-fn as_cuda<T: Any>(object: &dyn Any) -> Result<&T> {
+pub(crate) fn as_cuda<T: Any>(object: &dyn Any) -> Result<&T> {
     crate::process::ensure_not_fork()?;
     object
         .downcast_ref()

@@ -63,7 +63,7 @@ impl Stream {
         self.copy_bytes_across(dst, src_stream, src)
     }
 
-    fn copy_bytes_across(&self, dst: Span<'_>, from: &Self, src: Span<'_>) -> Result<()> {
+    pub(crate) fn copy_bytes_across(&self, dst: Span<'_>, from: &Self, src: Span<'_>) -> Result<()> {
         self.admit(dst)?;
         from.admit(src)?;
         if self.context() == from.context() {

@@ -30,7 +30,7 @@ struct State {
 }
 
 /// Page-locked memory of the pool's. It goes back when dropped, so it must be idle then.
-pub(super) struct HostBlock {
+pub(crate) struct HostBlock {
     pool: Arc<HostPool>,
     allocation: HostAllocation,
     capacity: usize,
@@ -48,7 +48,7 @@ impl HostPool {
     }
 
     /// `bytes` is from 1 to `isize::MAX`. What the memory holds is left over from earlier use.
-    pub(super) fn take(self: &Arc<Self>, bytes: usize) -> Result<HostBlock> {
+    pub(crate) fn take(self: &Arc<Self>, bytes: usize) -> Result<HostBlock> {
         self.backend.health().check()?;
         let capacity = Some(size_class(bytes.max(PAGE)).1).filter(|capacity| *capacity <= self.limit).unwrap_or(bytes);
         let mut state = lock(&self.state);
@@ -109,7 +109,7 @@ impl Drop for HostPool {
 }
 
 impl HostBlock {
-    pub(super) fn start(&self) -> NonNull<u8> {
+    pub(crate) fn start(&self) -> NonNull<u8> {
         self.allocation.start
     }
 }

@@ -30,6 +30,8 @@ pub use buffer::{Buffer, BufferId, BufferOptions, KernelAccess};
 pub(crate) use cache::Cache;
 pub use cache::CacheStats;
 pub use chunks::{ChunksExact, ChunksExactMut};
+#[cfg(feature = "nccl")]
+pub(crate) use host_pool::HostBlock;
 pub(crate) use host_pool::HostPool;
 pub use map::{Mapped, MappedMut};
 pub use pending::{HostMemory, HostMemoryMut, Pending};

@@ -62,6 +62,8 @@ impl Test {
             .env(CHILD, &self.name)
             .env(variable(Api::Cuda), cuda.map_or_else(absent, |(version, _)| libraries.cuda(version)))
             .env(variable(Api::OpenCl), opencl.map_or_else(absent, |_| libraries.opencl()))
+            // The fake NCCL is part of the fake driver.
+            .env("GPU_SYS_NCCL", cuda.map_or_else(absent, |(version, _)| libraries.cuda(version)))
             .env("GPU_SYS_NVRTC", nvrtc.unwrap_or_else(absent))
             .env("FAKE_CUDA_DEVICES", cuda.unwrap_or_default().1)
             .env("FAKE_OPENCL_DEVICES", opencl.unwrap_or_default())

@@ -2,6 +2,7 @@
 
 mod buffers;
 mod cache;
+mod collectives;
 mod compile_cache;
 mod cuda_launches;
 mod devices;
@@ -15,6 +16,7 @@ mod launches;
 mod maps;
 mod model;
 mod modules;
+mod nccl;
 mod ordering;
 mod owned;
 mod process;
@@ -29,6 +31,9 @@ mod sources;
 mod transfers;
 
 fn main() -> std::process::ExitCode {
+    if let Some(status) = nccl::run_as_rank() {
+        return status;
+    }
     gpu_test::main(&[
         devices::CASES,
         events::CASES,
@@ -52,6 +57,8 @@ fn main() -> std::process::ExitCode {
         graphs::CASES,
         reductions::CASES,
         reduction_calls::CASES,
+        collectives::CASES,
+        nccl::CASES,
         model::CASES,
         large::CASES,
         process::CASES,

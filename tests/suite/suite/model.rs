@@ -16,7 +16,7 @@ cases! {
 const LEN: usize = 2048;
 
 /// `GPU_SAFE_TEST_SEED` runs one seed again, or a new one.
-fn seeds() -> Range<u64> {
+pub(crate) fn seeds() -> Range<u64> {
     let one = std::env::var("GPU_SAFE_TEST_SEED").ok().map(|seed| seed.parse::<u64>().expect("a number"));
     one.map_or(0..if under_checker() { 1 } else { 4 }, |seed| seed..seed + 1)
 }

@@ -8,6 +8,20 @@ EXPORT int cuDriverGetVersion(int *version) {
     return 0;
 }
 
+#if VERSION >= 11070
+EXPORT int cuStreamWriteValue32_v2(void *handle, char *address, uint32_t value, unsigned flags) {
+    IN_CONTEXT();
+    TAKE(stream, handle, STREAM);
+    object *pages = holding(HOST_MEMORY, address, sizeof value);
+    if (!pages) return complain("%p is not page-locked", address), INVALID_VALUE;
+    work write = {FILL, {address}, .extent = {sizeof value}, .pattern_size = sizeof value};
+    memcpy(write.pattern, &value, sizeof value);
+    uses(&write, pages);
+    submit(stream, write);
+    return 0;
+}
+#endif
+
 #if VERSION >= 12030
 EXPORT int cuFuncGetName(const char **name, kernel *function) {
     IN_CONTEXT();

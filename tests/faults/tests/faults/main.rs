@@ -6,6 +6,8 @@ mod diagnostics;
 mod discovery;
 mod fakes;
 mod full;
+mod nccl;
+mod nccl_aborts;
 mod nvrtc;
 mod reductions;
 mod staging;
@@ -20,6 +22,8 @@ fn main() -> std::process::ExitCode {
         versions::CASES,
         nvrtc::CASES,
         reductions::CASES,
+        nccl::CASES,
+        nccl_aborts::CASES,
         counts::CASES,
         current::CASES,
         diagnostics::CASES,

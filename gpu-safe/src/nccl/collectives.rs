@@ -1,0 +1,205 @@
+//! The five collectives.
+
+use bytemuck::Pod;
+use gpu_sys::nccl::{ncclDataType_t, ncclRedOp_t};
+
+use super::submit::address;
+use super::{Communicator, sample_setup};
+use crate::backend::Scalar;
+use crate::error::{Result, ensure};
+use crate::memory::{BufferOptions, Readable, SliceMut, Span, Writable};
+use crate::ops::{Number, ReduceOp};
+
+/// The most that a rank gathers at once for a reduction that NCCL lacks.
+const GATHERED_BYTES: usize = 32 << 20;
+
+/// NCCL's names for a reduction, if it has one that does what `op` promises. It has no 16-bit
+/// integers and no bitwise operations, and its minimum and maximum pass over NaN.
+fn native(op: ReduceOp, scalar: Scalar) -> Option<(ncclDataType_t, ncclRedOp_t)> {
+    let (datatype, is_float) = match scalar {
+        Scalar::I8 => (ncclDataType_t::ncclInt8, false),
+        Scalar::U8 => (ncclDataType_t::ncclUint8, false),
+        Scalar::I32 => (ncclDataType_t::ncclInt32, false),
+        Scalar::U32 => (ncclDataType_t::ncclUint32, false),
+        Scalar::I64 => (ncclDataType_t::ncclInt64, false),
+        Scalar::U64 => (ncclDataType_t::ncclUint64, false),
+        Scalar::F16 => (ncclDataType_t::ncclFloat16, true),
+        Scalar::Bf16 => (ncclDataType_t::ncclBfloat16, true),
+        Scalar::F32 => (ncclDataType_t::ncclFloat32, true),
+        Scalar::F64 => (ncclDataType_t::ncclFloat64, true),
+        _ => return None,
+    };
+    match op {
+        ReduceOp::Sum => Some((datatype, ncclRedOp_t::ncclSum)),
+        ReduceOp::Product => Some((datatype, ncclRedOp_t::ncclProd)),
+        ReduceOp::Min if !is_float => Some((datatype, ncclRedOp_t::ncclMin)),
+        ReduceOp::Max if !is_float => Some((datatype, ncclRedOp_t::ncclMax)),
+        _ => None,
+    }
+}
+
+impl Communicator {
+    /// Combines `data` of all ranks, element by element, and leaves the result in it on every rank.
+    ///
+    /// NCCL chooses the order in which floats are added or multiplied. What it lacks is gathered
+    /// and then combined in rank order, which moves each rank's data to every rank: 16-bit
+    /// integers, bitwise operations, and `Min` and `Max` of floats.
+    #[doc(alias = "ncclAllReduce")]
+    pub fn all_reduce<'a, T: Number>(&mut self, op: ReduceOp, data: impl Into<SliceMut<'a, T>>) -> Result<()> {
+        self.reduce_bytes(op, T::KIND.0, data.into().bytes(), None)
+    }
+
+    /// As [`all_reduce`](Self::all_reduce), with the result on `root` alone. The other ranks'
+    /// `data` stays as it is.
+    #[doc(alias = "ncclReduce")]
+    pub fn reduce<'a, T: Number>(&mut self, op: ReduceOp, data: impl Into<SliceMut<'a, T>>, root: usize) -> Result<()> {
+        self.reduce_bytes(op, T::KIND.0, data.into().bytes(), Some(root))
+    }
+
+    /// Copies `data` of `root` to `data` of every other rank.
+    #[doc(alias = "ncclBroadcast")]
+    pub fn broadcast<'a, T: Pod>(&mut self, data: impl Into<SliceMut<'a, T>>, root: usize) -> Result<()> {
+        self.broadcast_bytes(data.into().bytes(), root)
+    }
+
+    /// Fills `dst` with `src` of every rank, in rank order. It is [`size`](Self::size) times as long.
+    ///
+    /// ```
+    #[doc = sample_setup!()]
+    /// let mut all = stream.zeros::<usize>(ranks.size())?;
+    /// ranks.all_gather(&mut all, &stream.upload(&[ranks.rank()])?)?;
+    /// assert!(stream.download(&all)?.into_iter().eq(0..ranks.size()));
+    /// # Ok::<(), gpu_safe::Error>(())
+    /// ```
+    #[doc(alias = "ncclAllGather")]
+    pub fn all_gather<'d, 's, T: Pod>(&mut self, dst: impl Writable<'d, T>, src: impl Readable<'s, T>) -> Result<()> {
+        let (dst, src) = (dst.span(), src.span());
+        self.ensure_parts(("destination", dst), ("source", src), size_of::<T>())?;
+        self.gather_bytes(dst, src)
+    }
+
+    /// Combines `src` of all ranks, cuts the result into equal parts, and leaves this rank's part
+    /// in `dst`. So `src` is [`size`](Self::size) times as long.
+    #[doc(alias = "ncclReduceScatter")]
+    pub fn reduce_scatter<'d, 's, T: Number>(
+        &mut self,
+        op: ReduceOp,
+        dst: impl Writable<'d, T>,
+        src: impl Readable<'s, T>,
+    ) -> Result<()> {
+        self.scatter_bytes(op, T::KIND.0, dst.span(), src.span())
+    }
+
+    /// Admits both, and checks that `whole` has a `part` for each rank.
+    fn ensure_parts(&mut self, whole: (&str, Span<'_>), part: (&str, Span<'_>), element: usize) -> Result<()> {
+        self.admit(&[whole.1, part.1])?;
+        ensure!(
+            part.1.bytes().checked_mul(self.size) == Some(whole.1.bytes()),
+            InvalidInput,
+            "the {} has {} elements, and must have the {}'s {} for each of {} ranks",
+            whole.0,
+            whole.1.bytes() / element,
+            part.0,
+            part.1.bytes() / element,
+            self.size
+        );
+        Ok(())
+    }
+
+    fn broadcast_bytes(&mut self, data: Span<'_>, root: usize) -> Result<()> {
+        self.admit(&[data])?;
+        let (root, start, bytes) = (self.peer(root)?, address(data), data.bytes());
+        if bytes == 0 {
+            return Ok(());
+        }
+        // SAFETY: it touches `data` alone.
+        unsafe {
+            self.submit(&[data.write()], &|nccl, handle, stream| {
+                nccl.ncclBroadcast(start, start, bytes, ncclDataType_t::ncclUint8, root, handle, stream)
+            })
+        }
+    }
+
+    /// Both are admitted, and `dst` has as many bytes as `src` for each rank.
+    fn gather_bytes(&mut self, dst: Span<'_>, src: Span<'_>) -> Result<()> {
+        if src.bytes() == 0 {
+            return Ok(());
+        }
+        // SAFETY: it reads `src`, and writes that many bytes for each rank.
+        unsafe {
+            self.submit(&[dst.write(), src.read()], &|nccl, handle, stream| {
+                nccl.ncclAllGather(address(src), address(dst), src.bytes(), ncclDataType_t::ncclUint8, handle, stream)
+            })
+        }
+    }
+
+    /// With no `root`, every rank gets the result.
+    fn reduce_bytes(&mut self, op: ReduceOp, scalar: Scalar, data: Span<'_>, root: Option<usize>) -> Result<()> {
+        self.admit(&[data])?;
+        op.ensure_takes(scalar)?;
+        let is_ours = root.is_none_or(|root| root == self.rank);
+        let root = root.map(|root| self.peer(root)).transpose()?;
+        let (start, count) = (address(data), data.bytes() / scalar.size() as usize);
+        if count == 0 {
+            return Ok(());
+        }
+        let Some((datatype, op)) = native(op, scalar) else {
+            return self.gather_and_combine(op, scalar, &[(is_ours.then_some(data), data)]);
+        };
+        // SAFETY: it touches the `count` elements of `data` alone.
+        unsafe {
+            self.submit(&[data.write()], &|nccl, handle, stream| match root {
+                None => nccl.ncclAllReduce(start, start, count, datatype, op, handle, stream),
+                Some(root) => nccl.ncclReduce(start, start, count, datatype, op, root, handle, stream),
+            })
+        }
+    }
+
+    fn scatter_bytes(&mut self, op: ReduceOp, scalar: Scalar, dst: Span<'_>, src: Span<'_>) -> Result<()> {
+        self.ensure_parts(("source", src), ("destination", dst), scalar.size() as usize)?;
+        op.ensure_takes(scalar)?;
+        let count = dst.bytes() / scalar.size() as usize;
+        if count == 0 {
+            return Ok(());
+        }
+        let Some((datatype, op)) = native(op, scalar) else {
+            let parts = src.pieces(dst.bytes()).enumerate();
+            let parts: Vec<_> = parts.map(|(rank, part)| ((rank == self.rank).then_some(dst), part)).collect();
+            return self.gather_and_combine(op, scalar, &parts);
+        };
+        // SAFETY: it writes the `count` elements of `dst`, and reads as many of `src` for each rank.
+        unsafe {
+            self.submit(&[dst.write(), src.read()], &|nccl, handle, stream| {
+                nccl.ncclReduceScatter(address(src), address(dst), count, datatype, op, handle, stream)
+            })
+        }
+    }
+
+    /// For each pair, gathers the source from every rank, and combines them into the destination,
+    /// if this rank has one. All are equally long and not empty, and a destination may be its source.
+    fn gather_and_combine(
+        &mut self,
+        op: ReduceOp,
+        scalar: Scalar,
+        pairs: &[(Option<Span<'_>>, Span<'_>)],
+    ) -> Result<()> {
+        let (stream, size) = (self.stream.clone(), self.size);
+        let piece = (GATHERED_BYTES / size).next_multiple_of(256).max(256);
+        let longest = pairs.iter().map(|(_, src)| src.bytes().min(piece)).max().unwrap_or(0);
+        let room = stream.allocate(longest * size, BufferOptions::new())?;
+        let mut combine = |dst: Option<Span<'_>>, src: Span<'_>| {
+            let gathered = Span::whole(&room).part(0, src.bytes() * size);
+            self.gather_bytes(gathered, src)?;
+            let Some(dst) = dst else { return Ok(()) };
+            gathered.pieces(src.bytes()).enumerate().try_for_each(|(rank, part)| match rank {
+                0 => stream.copy_bytes(dst, part),
+                _ => stream.reduce_spans_into(op, scalar, dst, part),
+            })
+        };
+        let done = pairs.iter().try_for_each(|(dst, src)| {
+            let mut starts = (0..src.bytes()).step_by(piece);
+            starts.try_for_each(|at| combine(dst.map(|dst| dst.part(at, piece)), src.part(at, piece)))
+        });
+        done.map_err(|cause| self.abandon(cause))
+    }
+}

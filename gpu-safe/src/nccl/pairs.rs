@@ -1,0 +1,93 @@
+//! Transfers between two ranks.
+
+use std::ffi::c_int;
+
+use bytemuck::Pod;
+use gpu_sys::nccl::ncclDataType_t;
+
+use super::library::accepted;
+use super::submit::address;
+use super::{Communicator, sample_setup};
+use crate::error::{Result, ensure};
+use crate::memory::{Readable, Span, Writable};
+
+/// Memory, and the rank that it goes to or comes from.
+type Leg<'a> = Option<(Span<'a>, usize)>;
+
+impl Communicator {
+    /// Sends `src` to the rank `to`, which must [`receive`](Self::receive) it.
+    ///
+    /// The stream may go no further until that rank has begun to receive. So two ranks that both
+    /// send first wait for each other until the time limit: [`exchange`](Self::exchange) is for that.
+    #[doc(alias = "ncclSend")]
+    pub fn send<'a, T: Pod>(&mut self, src: impl Readable<'a, T>, to: usize) -> Result<()> {
+        self.transfer(None, Some((src.span(), to)))
+    }
+
+    /// Fills `dst` with what the rank `from` [sends](Self::send), which must be as long.
+    #[doc(alias = "ncclRecv")]
+    pub fn receive<'a, T: Pod>(&mut self, dst: impl Writable<'a, T>, from: usize) -> Result<()> {
+        self.transfer(Some((dst.span(), from)), None)
+    }
+
+    /// Receives `dst` from the rank `from` while it sends `src` to the rank `to`, so that neither
+    /// waits for the other. The two may be one rank, and are this rank only if both are.
+    ///
+    /// ```
+    #[doc = sample_setup!()]
+    /// // Each rank passes its number to the next, round a ring.
+    /// let (rank, size) = (ranks.rank(), ranks.size());
+    /// let (before, after) = ((rank + size - 1) % size, (rank + 1) % size);
+    /// let (ours, mut theirs) = (stream.upload(&[rank])?, stream.zeros::<usize>(1)?);
+    /// ranks.exchange(&mut theirs, before, &ours, after)?;
+    /// assert_eq!(stream.download(&theirs)?, [before]);
+    /// # Ok::<(), gpu_safe::Error>(())
+    /// ```
+    #[doc(alias = "ncclGroupStart", alias = "ncclGroupEnd", alias = "sendrecv")]
+    pub fn exchange<'d, 's, T: Pod>(
+        &mut self,
+        dst: impl Writable<'d, T>,
+        from: usize,
+        src: impl Readable<'s, T>,
+        to: usize,
+    ) -> Result<()> {
+        let (dst, src) = (dst.span(), src.span());
+        if (from, to) != (self.rank, self.rank) {
+            return self.transfer(Some((dst, from)), Some((src, to)));
+        }
+        self.admit(&[dst, src])?;
+        let (received, sent) = (dst.bytes() / size_of::<T>(), src.bytes() / size_of::<T>());
+        ensure!(received == sent, InvalidInput, "a rank can't send itself {sent} elements and receive {received}");
+        self.stream.copy_bytes(dst, src)
+    }
+
+    /// `None` if it has no bytes.
+    fn admit_leg<'a>(&mut self, leg: Leg<'a>) -> Result<Option<(Span<'a>, c_int)>> {
+        let Some((span, rank)) = leg else { return Ok(None) };
+        self.admit(&[span])?;
+        ensure!(rank != self.rank, InvalidInput, "rank {rank} would wait for itself: copy on the stream instead");
+        Ok(Some((span, self.peer(rank)?)).filter(|_| span.bytes() != 0))
+    }
+
+    fn transfer(&mut self, incoming: Leg<'_>, outgoing: Leg<'_>) -> Result<()> {
+        let (incoming, outgoing) = (self.admit_leg(incoming)?, self.admit_leg(outgoing)?);
+        let accesses = [incoming.map(|(dst, _)| dst.write()), outgoing.map(|(src, _)| src.read())];
+        let accesses: Vec<_> = accesses.into_iter().flatten().collect();
+        if accesses.is_empty() {
+            return Ok(());
+        }
+        let bytes = ncclDataType_t::ncclUint8;
+        // SAFETY: each call touches its own span alone.
+        unsafe {
+            self.submit(&accesses, &|nccl, handle, stream| {
+                nccl.ncclGroupStart()?;
+                let send = |(src, to)| nccl.ncclSend(address(src), src.bytes(), bytes, to, handle, stream);
+                let receive = |(dst, from)| nccl.ncclRecv(address(dst), dst.bytes(), bytes, from, handle, stream);
+                let queued =
+                    accepted(outgoing.map_or(Ok(()), send)).and_then(|()| accepted(incoming.map_or(Ok(()), receive)));
+                // Whatever failed, the thread must not be left inside a group.
+                queued.and(nccl.ncclGroupEnd())
+            })
+        }
+    }
+}

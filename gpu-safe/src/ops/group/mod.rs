@@ -1,0 +1,192 @@
+//! Collectives over streams of one process.
+
+mod checks;
+mod steps;
+
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+use self::steps::Share;
+use super::{Number, ReduceOp};
+use crate::backend::Scalar;
+use crate::error::{Result, ensure};
+use crate::memory::{Readable, SliceMut, Span, Writable};
+use crate::stream::Stream;
+
+/// The parts of an all-reduce are multiples of this many bytes, which every element size divides.
+const PART_ALIGNMENT: usize = 256;
+
+/// Streams of one process that work on collectives together. Each is a *rank*, and they may be of
+/// any contexts, devices and drivers.
+///
+/// A collective takes one slice for each rank, in rank order and of that rank's context. All is
+/// checked first, so a call that is refused changes nothing. A rank's memory is written by its own
+/// stream. Within a context and between CUDA contexts the call returns at once; otherwise the bytes
+/// go through the host, and it blocks.
+///
+/// Elements are combined in rank order, as `(r0 op r1) op r2` and so on. Each is computed on one
+/// device and copied from there, so all ranks get the same bits. That takes up to 32 MiB of
+/// temporary memory on each rank.
+///
+/// ```
+/// use gpu_safe::{Context, Device, Group, ReduceOp, Result};
+///
+/// let streams = Device::all().iter().map(|device| Context::new(device)?.stream()).collect::<Result<Vec<_>>>()?;
+/// let mut counts = streams.iter().map(|stream| stream.upload(&[1, 10])).collect::<Result<Vec<_>>>()?;
+/// let group = Group::new(&streams)?;
+/// group.all_reduce(ReduceOp::Sum, &mut counts)?;
+/// let size = group.size() as i32;
+/// assert_eq!(streams[0].download(&counts[0])?, [size, 10 * size]);
+/// # Ok::<(), gpu_safe::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Group {
+    streams: Arc<[Stream]>,
+}
+
+fn spans_in_place<'a, T: 'a>(data: impl IntoIterator<Item: Into<SliceMut<'a, T>>>) -> Vec<Span<'a>> {
+    data.into_iter().map(|slice| slice.into().bytes()).collect()
+}
+
+fn spans_to_write<'a, T: Pod, D: Writable<'a, T>>(dsts: impl IntoIterator<Item = D>) -> Vec<Span<'a>> {
+    dsts.into_iter().map(D::span).collect()
+}
+
+fn spans_to_read<'a, T: Pod, S: Readable<'a, T>>(srcs: impl IntoIterator<Item = S>) -> Vec<Span<'a>> {
+    srcs.into_iter().map(S::span).collect()
+}
+
+impl Group {
+    /// A group with a rank for each stream. There is at least one, and none is recording a graph.
+    pub fn new<'a>(streams: impl IntoIterator<Item = &'a Stream>) -> Result<Self> {
+        let streams: Arc<[Stream]> = streams.into_iter().cloned().collect();
+        ensure!(!streams.is_empty(), InvalidInput, "a group needs at least one stream");
+        streams.iter().try_for_each(|stream| stream.live("a group's work").map(drop))?;
+        Ok(Self { streams })
+    }
+
+    /// The number of ranks.
+    pub fn size(&self) -> usize {
+        self.streams.len()
+    }
+
+    /// Each rank's stream.
+    pub fn streams(&self) -> &[Stream] {
+        &self.streams
+    }
+
+    /// Combines `data`, which are equally long, element by element, and leaves the result in each.
+    pub fn all_reduce<'a, T: Number>(
+        &self,
+        op: ReduceOp,
+        data: impl IntoIterator<Item: Into<SliceMut<'a, T>>>,
+    ) -> Result<()> {
+        self.all_reduce_bytes(op, T::KIND.0, &spans_in_place(data))
+    }
+
+    /// As [`all_reduce`](Self::all_reduce), with the result on the rank `root` alone. The others'
+    /// data stays as it is.
+    ///
+    /// ```
+    /// # use gpu_safe::{Group, ReduceOp};
+    /// # let context = gpu_safe::Context::global()?;
+    /// # let (first, second) = (context.stream()?, context.stream()?);
+    /// let (mut a, mut b) = (first.upload(&[1, 8])?, second.upload(&[5, 2])?);
+    /// Group::new([&first, &second])?.reduce(ReduceOp::Max, [&mut a, &mut b], 1)?;
+    /// assert_eq!((first.download(&a)?, second.download(&b)?), (vec![1, 8], vec![5, 8]));
+    /// # Ok::<(), gpu_safe::Error>(())
+    /// ```
+    pub fn reduce<'a, T: Number>(
+        &self,
+        op: ReduceOp,
+        data: impl IntoIterator<Item: Into<SliceMut<'a, T>>>,
+        root: usize,
+    ) -> Result<()> {
+        let (scalar, data) = (T::KIND.0, spans_in_place(data));
+        self.admit_equal("slice", &data, size_of::<T>())?;
+        self.ensure_rank(root)?;
+        self.ensure_reduces(op, scalar)?;
+        let share = Share { rank: root, offset: 0, dst: data[root], is_in_place: true };
+        steps::reduce(&self.streams, op, scalar, &[share], &data)
+    }
+
+    /// Copies the slice of the rank `root` to all the others, which are as long.
+    pub fn broadcast<'a, T: Pod>(
+        &self,
+        data: impl IntoIterator<Item: Into<SliceMut<'a, T>>>,
+        root: usize,
+    ) -> Result<()> {
+        let data = spans_in_place(data);
+        self.admit_equal("slice", &data, size_of::<T>())?;
+        self.ensure_rank(root)?;
+        steps::spread(&self.streams, (&data, 0), (data[root], root), Some(root))
+    }
+
+    /// Fills each of `dsts` with all of `srcs`, one after another. Those may differ in length.
+    ///
+    /// ```
+    /// # let context = gpu_safe::Context::global()?;
+    /// # let (first, second) = (context.stream()?, context.stream()?);
+    /// let parts = [first.upload(&[1, 2])?, second.upload(&[3])?];
+    /// let mut wholes = [first.zeros::<i32>(3)?, second.zeros::<i32>(3)?];
+    /// gpu_safe::Group::new([&first, &second])?.all_gather(&mut wholes, &parts)?;
+    /// assert_eq!(second.download(&wholes[1])?, [1, 2, 3]);
+    /// # Ok::<(), gpu_safe::Error>(())
+    /// ```
+    pub fn all_gather<'d, 's, T: Pod>(
+        &self,
+        dsts: impl IntoIterator<Item: Writable<'d, T>>,
+        srcs: impl IntoIterator<Item: Readable<'s, T>>,
+    ) -> Result<()> {
+        let (dsts, srcs) = (spans_to_write(dsts), spans_to_read(srcs));
+        let offsets = self.admit_parts(("destination", &dsts), ("source", &srcs), size_of::<T>())?;
+        (0..self.size())
+            .try_for_each(|rank| steps::spread(&self.streams, (&dsts, offsets[rank]), (srcs[rank], rank), None))
+    }
+
+    /// Combines `srcs`, which are equally long, and deals the result out to `dsts`, one after
+    /// another. Those may differ in length, and together are as long as one source.
+    ///
+    /// ```
+    /// # use gpu_safe::{Group, ReduceOp};
+    /// # let context = gpu_safe::Context::global()?;
+    /// # let (first, second) = (context.stream()?, context.stream()?);
+    /// let wholes = [first.upload(&[1, 2, 3])?, second.upload(&[10, 20, 30])?];
+    /// let mut parts = [first.zeros::<i32>(1)?, second.zeros::<i32>(2)?];
+    /// Group::new([&first, &second])?.reduce_scatter(ReduceOp::Sum, &mut parts, &wholes)?;
+    /// assert_eq!(second.download(&parts[1])?, [22, 33]);
+    /// # Ok::<(), gpu_safe::Error>(())
+    /// ```
+    pub fn reduce_scatter<'d, 's, T: Number>(
+        &self,
+        op: ReduceOp,
+        dsts: impl IntoIterator<Item: Writable<'d, T>>,
+        srcs: impl IntoIterator<Item: Readable<'s, T>>,
+    ) -> Result<()> {
+        let (dsts, srcs) = (spans_to_write(dsts), spans_to_read(srcs));
+        self.reduce_scatter_bytes(op, T::KIND.0, &dsts, &srcs)
+    }
+
+    /// Each rank combines a part, and then the others fetch it.
+    fn all_reduce_bytes(&self, op: ReduceOp, scalar: Scalar, data: &[Span<'_>]) -> Result<()> {
+        let element = scalar.size() as usize;
+        self.admit_equal("slice", data, element)?;
+        self.ensure_reduces(op, scalar)?;
+        // Parts start where wide loads can, so short data has fewer parts than there are ranks.
+        let part = data[0].bytes().div_ceil(self.size()).next_multiple_of(PART_ALIGNMENT);
+        let share =
+            |rank| Share { rank, offset: rank * part, dst: data[rank].part(rank * part, part), is_in_place: true };
+        let shares: Vec<_> = (0..self.size()).map(share).filter(|share| share.dst.bytes() != 0).collect();
+        steps::reduce(&self.streams, op, scalar, &shares, data)?;
+        let spread = |it: &Share<'_>| steps::spread(&self.streams, (data, it.offset), (it.dst, it.rank), Some(it.rank));
+        shares.iter().try_for_each(spread)
+    }
+
+    fn reduce_scatter_bytes(&self, op: ReduceOp, scalar: Scalar, dsts: &[Span<'_>], srcs: &[Span<'_>]) -> Result<()> {
+        let offsets = self.admit_parts(("source", srcs), ("destination", dsts), scalar.size() as usize)?;
+        self.ensure_reduces(op, scalar)?;
+        let share = |rank| Share { rank, offset: offsets[rank], dst: dsts[rank], is_in_place: false };
+        steps::reduce(&self.streams, op, scalar, &(0..self.size()).map(share).collect::<Vec<_>>(), srcs)
+    }
+}

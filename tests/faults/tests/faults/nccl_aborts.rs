@@ -1,0 +1,196 @@
+//! Ranks that never come, fall silent or die, and what the context says afterwards.
+
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+use gpu_faults::{CUDA, Lab, cases, eventually, take_warnings};
+use gpu_safe::nccl::Communicator;
+use gpu_safe::{Buffer, ContextOptions, ReduceOp, Stream, scope};
+use gpu_test::{Outcome, assert_fails};
+
+use crate::nccl::{LONG, join};
+
+cases! {
+    [CUDA] => {
+        joining_ends_at_the_limit,
+        connecting_ends_at_the_limit,
+        a_silent_rank_ends_every_wait_that_is_under_way,
+        an_error_of_nccl_needs_no_time_limit,
+        the_alarm_stops_waits_alone_and_ends_with_the_communicator,
+        the_clock_starts_when_the_stream_reaches_the_operation,
+        a_failure_that_only_the_drop_saw_goes_to_the_next_wait,
+        a_scope_does_not_lose_a_failure_that_is_cleared_inside_it,
+        closing_ends_though_nccl_is_stuck,
+    }
+}
+
+const SHORT: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy)]
+enum Peers {
+    Answer,
+    NeverConnect,
+    FallSilent,
+    Die,
+}
+
+fn let_peers(behaviour: Peers) -> Outcome {
+    // SAFETY: this is the fake, which stays loaded, and the control has this type in `nccl.c`.
+    unsafe {
+        let library = libloading::Library::new(std::env::var("GPU_SYS_NCCL")?)?;
+        library.get::<unsafe extern "C" fn(i32)>(b"fake_nccl_peers")?(behaviour as i32);
+    }
+    Ok(())
+}
+
+/// A communicator with an operation on the buffer that will never complete by itself.
+fn stuck(lab: &Lab, peers: Peers) -> Outcome<(Stream, Communicator, Buffer<u32>)> {
+    let_peers(Peers::Answer)?;
+    let stream = lab.stream()?;
+    let (mut ranks, mut data) = (join(&stream, LONG)?, stream.zeros::<u32>(4)?);
+    let_peers(Peers::FallSilent)?;
+    ranks.all_reduce(ReduceOp::Sum, &mut data)?;
+    let_peers(peers)?;
+    Ok((stream, ranks, data))
+}
+
+fn joining_ends_at_the_limit(lab: &Lab) -> Outcome {
+    let stream = lab.stream()?;
+    let_peers(Peers::NeverConnect)?;
+    assert_fails!(join(&stream, SHORT), Communication, "could not join", "not all 3", "100ms");
+    assert_eq!(lab.fake().calls().count("ncclCommAbort"), 1);
+    Ok(stream.synchronize()?)
+}
+
+fn connecting_ends_at_the_limit(lab: &Lab) -> Outcome {
+    let stream = lab.stream_with(ContextOptions::new().memory_cache_bytes(0))?;
+    let (mut ranks, mut data) = (join(&stream, LONG)?, stream.zeros::<u32>(4)?);
+    ranks.set_time_limit(SHORT)?;
+    let_peers(Peers::NeverConnect)?;
+    assert_fails!(ranks.all_reduce(ReduceOp::Sum, &mut data), Communication, "100ms");
+    // The fake launches during the abort, as NCCL may, and complains if the memory has gone by then.
+    drop(data);
+    assert_fails!(stream.synchronize(), Communication);
+    drop(ranks);
+    Ok(stream.synchronize()?)
+}
+
+fn a_silent_rank_ends_every_wait_that_is_under_way(lab: &Lab) -> Outcome {
+    let (stream, mut ranks, data) = stuck(lab, Peers::FallSilent)?;
+    let (other, event, (tell, told)) = (stream.context().stream()?, stream.record()?, mpsc::channel());
+    event.on_complete(move |outcome| tell.send(outcome).unwrap())?;
+    let waits: [&(dyn Fn() -> gpu_safe::Result<()> + Sync); 8] = [
+        &|| stream.synchronize(),
+        &|| stream.context().synchronize(),
+        &|| event.synchronize(),
+        &|| other.download(&data).map(drop),
+        &|| other.map(&data).map(drop),
+        &|| other.read_async(vec![0; 4], &data)?.wait().map(drop),
+        &|| scope(|scope| scope.map(&other, &data).map(drop)),
+        &|| pollster::block_on(event.clone().into_future()),
+    ];
+    thread::scope(|threads| {
+        let waiting = waits.map(|wait| threads.spawn(wait));
+        // The future shares the callback's thread.
+        assert!(eventually(|| lab.fake().sleepers() == waits.len()));
+        ranks.set_time_limit(SHORT).unwrap();
+        for wait in waiting {
+            assert_fails!(wait.join().unwrap(), Communication, "did not complete an operation", "100ms");
+        }
+    });
+    assert_fails!(told.recv()?, Communication);
+    assert_fails!(ranks.close(), Communication, "100ms");
+    assert_eq!(["Abort", "CommDestroy"].map(|name| lab.fake().calls().count(name)), [1, 0]);
+    Ok(())
+}
+
+fn an_error_of_nccl_needs_no_time_limit(lab: &Lab) -> Outcome {
+    let (stream, _ranks, data) = stuck(lab, Peers::Die)?;
+    assert_fails!(stream.download(&data), Communication, "another rank has ended", "the fake has been told to fail");
+    Ok(())
+}
+
+fn the_alarm_stops_waits_alone_and_ends_with_the_communicator(lab: &Lab) -> Outcome {
+    let (stream, mut ranks, mut data) = stuck(lab, Peers::Die)?;
+    let (read, event) = (stream.read_async(vec![0; 4], &data)?, stream.record()?);
+    assert_fails!(stream.synchronize(), Communication, "drop it");
+    assert_fails!(event.is_complete(), Communication);
+    assert_fails!(stream.get(&data, 0), Communication);
+    assert_fails!(ranks.broadcast(&mut data, 0), Communication);
+    assert_fails!(ranks.nccl_handle(), Communication);
+    lab.stream()?.synchronize()?;
+
+    stream.fill(&mut data, 1)?;
+    lab.add(stream.context())?.launch(&stream, 4, (2, &mut data))?;
+    drop(stream.upload(&vec![0u8; 5 << 20])?);
+    stream.context().trim()?;
+
+    drop(ranks);
+    assert_eq!(stream.download(&data)?, [3; 4]);
+    stream.record()?.synchronize()?;
+    assert_fails!(read.wait(), Communication);
+    let_peers(Peers::Answer)?;
+    join(&stream, LONG)?.all_reduce(ReduceOp::Sum, &mut data)?;
+    assert_eq!(stream.download(&data)?, [103; 4]);
+    Ok(())
+}
+
+fn the_clock_starts_when_the_stream_reaches_the_operation(lab: &Lab) -> Outcome {
+    let stream = lab.stream()?;
+    let (mut ranks, mut data) = (join(&stream, LONG)?, stream.zeros::<u32>(1)?);
+    let hold = lab.fake().hold(&stream)?;
+    ranks.all_reduce(ReduceOp::Sum, &mut data)?;
+    ranks.set_time_limit(SHORT)?;
+    thread::sleep(3 * SHORT);
+    ranks.set_time_limit(LONG)?;
+    drop(hold);
+    assert_eq!(stream.download(&data)?, [100]);
+    Ok(ranks.close()?)
+}
+
+fn a_failure_that_only_the_drop_saw_goes_to_the_next_wait(lab: &Lab) -> Outcome {
+    let (stream, mut ranks, data) = stuck(lab, Peers::FallSilent)?;
+    ranks.set_time_limit(SHORT)?;
+    drop(ranks);
+    assert!(take_warnings().iter().all(|warning| warning.contains("100ms")));
+    assert_fails!(stream.download(&data), Communication, "100ms");
+    stream.download(&data)?;
+
+    let (stream, mut ranks, data) = stuck(lab, Peers::FallSilent)?;
+    ranks.set_time_limit(SHORT)?;
+    assert_fails!(ranks.close(), Communication, "100ms");
+    Ok(stream.download(&data).map(drop)?)
+}
+
+fn a_scope_does_not_lose_a_failure_that_is_cleared_inside_it(lab: &Lab) -> Outcome {
+    let (stream, ranks, data) = stuck(lab, Peers::Die)?;
+    let (mut spoilt, mut later) = ([0; 4], [[0; 4]; 40]);
+    let ended = scope(|scope| {
+        scope.read(&stream, &mut spoilt, &data)?;
+        assert_fails!(ranks.close(), Communication);
+        // Enough for the scope to clear out the transfers that have finished.
+        later.iter_mut().try_for_each(|host| scope.read(&stream, host, &data)?.wait().map(drop))
+    });
+    assert_fails!(ended, Communication);
+    Ok(())
+}
+
+fn closing_ends_though_nccl_is_stuck(lab: &Lab) -> Outcome {
+    let stream = lab.stream()?;
+    let mut ranks = join(&stream, LONG)?;
+    ranks.set_time_limit(SHORT)?;
+    let_peers(Peers::NeverConnect)?;
+    assert_fails!(ranks.close(), Communication, "could not close", "100ms");
+    stream.synchronize()?;
+
+    // An abort waits for the stream, which is held until the close has given up on it.
+    let_peers(Peers::Answer)?;
+    let (mut ranks, mut data) = (join(&stream, LONG)?, stream.zeros::<u32>(1)?);
+    let hold = lab.fake().hold(&stream)?;
+    ranks.all_reduce(ReduceOp::Sum, &mut data)?;
+    ranks.set_time_limit(SHORT)?;
+    assert_fails!(ranks.close(), Communication, "closing it did not end");
+    drop(hold);
+    Ok(stream.synchronize()?)
+}

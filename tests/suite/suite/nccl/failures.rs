@@ -1,0 +1,87 @@
+//! The scripts in which a rank fails the others.
+
+use std::time::Duration;
+
+use gpu_safe::ReduceOp;
+use gpu_safe::nccl::{Communicator, UniqueId};
+use gpu_test::{Outcome, Stop, assert_fails};
+
+use super::Rank;
+
+/// What a rank prints before it is killed, to tell that from a crash.
+pub(super) const LAST_WORDS: &str = "this rank is killed now";
+/// For what is meant to run out.
+const SHORT: Duration = Duration::from_millis(1500);
+const LEN: usize = 1 << 16;
+
+/// One all-reduce, whose result must be right if there is one.
+fn count(me: &Rank, ranks: &mut Communicator, value: u32) -> gpu_safe::Result<()> {
+    let mut data = me.stream.upload(&vec![value; LEN])?;
+    ranks.all_reduce(ReduceOp::Sum, &mut data)?;
+    let expected = value * ranks.size() as u32;
+    assert!(me.stream.download(&data)?.iter().all(|sum| *sum == expected), "a wrong sum of {value} came with no error");
+    Ok(())
+}
+
+pub(super) fn absent(me: &Rank) -> Outcome {
+    // This also gets NCCL's slow first start out of the way of the short limit.
+    count(me, &mut me.join("alone", 1)?, 1)?;
+    me.note("waiting for a rank that does not exist");
+    // SAFETY: no other rank joins.
+    let joined = unsafe { Communicator::join(&me.stream, &UniqueId::new()?, 0, 2, SHORT) };
+    me.note(format_args!("{joined:?}"));
+    assert_fails!(joined, Communication, "could not join", "1.5s");
+    let mut again = me.join("again", 1)?;
+    count(me, &mut again, 2)?;
+    Ok(again.close()?)
+}
+
+pub(super) fn silent(me: &Rank) -> Outcome {
+    let mut ranks = me.join("both", 2)?;
+    count(me, &mut ranks, 1)?;
+    if me.rank == 1 {
+        return me.fetch("gave up").map(drop);
+    }
+    let (mut data, other) = (me.stream.zeros::<u32>(LEN)?, me.stream.context().stream()?);
+    ranks.set_time_limit(SHORT)?;
+    me.note("waiting for a rank that makes no call");
+    for _ in 0..3 {
+        ranks.all_reduce(ReduceOp::Sum, &mut data)?;
+    }
+    let read = other.download(&data).map(drop);
+    me.note(format_args!("{read:?}"));
+    assert_fails!(read, Communication, "1.5s");
+    assert_fails!(me.stream.synchronize(), Communication);
+    assert_fails!(ranks.close(), Communication);
+    me.post("gave up", &[])?;
+    me.stream.fill(&mut data, 5)?;
+    assert_eq!(other.get(&data, LEN - 1)?, 5);
+    Ok(())
+}
+
+pub(super) fn killed(me: &Rank) -> Outcome {
+    let mut ranks = me.join("three", 3)?;
+    let kept = me.stream.upload(&[1u32, 2, 3])?;
+    count(me, &mut ranks, 1)?;
+    // A rank learns of the death from its sockets, or at the latest from this.
+    ranks.set_time_limit(4 * SHORT)?;
+    if me.rank == 2 {
+        (2..5).try_for_each(|round| count(me, &mut ranks, round))?;
+        let mut data = me.stream.upload(&vec![5u32; LEN])?;
+        ranks.all_reduce(ReduceOp::Sum, &mut data)?;
+        me.note(LAST_WORDS);
+        // SAFETY: it takes no pointer, and ends this process alone.
+        unsafe { libc::raise(libc::SIGKILL) };
+        return Err(Stop::Fail("this rank outlived its kill".into()));
+    }
+    let ended = (2..10).try_for_each(|round| count(me, &mut ranks, round));
+    me.note(format_args!("{ended:?}"));
+    assert_fails!(ended, Communication);
+    assert_fails!(me.stream.download(&kept), Communication);
+    drop(ranks);
+    me.note("dropped");
+    assert_eq!(me.stream.download(&kept)?, [1, 2, 3]);
+    let mut survivors = me.join("survivors", 2)?;
+    count(me, &mut survivors, 21)?;
+    Ok(survivors.close()?)
+}
