@@ -6,6 +6,7 @@ mod diagnostics;
 mod discovery;
 mod fakes;
 mod full;
+mod groups;
 mod nccl;
 mod nccl_aborts;
 mod nvrtc;
@@ -22,6 +23,7 @@ fn main() -> std::process::ExitCode {
         versions::CASES,
         nvrtc::CASES,
         reductions::CASES,
+        groups::CASES,
         nccl::CASES,
         nccl_aborts::CASES,
         counts::CASES,

@@ -65,6 +65,14 @@ fn each_operation_reaches_nccl_with_its_memory(lab: &Lab) -> Outcome {
         ranks.reduce_scatter(ReduceOp::BitOr, &mut short, &nine)
     })?;
     assert_eq!(["ncclAllGather", "Reduce", "Launch"].map(|name| calls.count(name)), [5, 0, 4]);
+
+    // Long parts go in pieces. The fake runs no kernel, so what is left is rank 0's copy of our part.
+    const PART: usize = (3 << 20) + 1;
+    let pattern: Vec<u32> = (0..3 * PART as u32).collect();
+    let (whole, mut part) = (stream.upload(&pattern)?, stream.zeros::<u32>(PART)?);
+    let calls = fake.calls_of(|| ranks.reduce_scatter(ReduceOp::BitXor, &mut part, &whole))?;
+    assert_eq!(calls.count("ncclAllGather"), 6);
+    assert!(stream.download(&part)? == pattern[PART..2 * PART]);
     Ok(())
 }
 
