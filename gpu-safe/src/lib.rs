@@ -62,6 +62,8 @@ mod threads;
 pub mod cuda;
 #[cfg(feature = "dlpack")]
 pub mod dlpack;
+#[cfg(feature = "nccl")]
+pub mod nccl;
 #[cfg(feature = "opencl")]
 pub mod opencl;
 
@@ -82,7 +84,7 @@ pub use memory::{
     Mapped, MappedMut, Pending, Pinned, Readable, Rect, RectReadable, RectWritable, Scope, Slice, SliceMut, Writable,
     scope,
 };
-pub use ops::{Number, ReduceOp};
+pub use ops::{Group, Number, ReduceOp, Reduction};
 pub use options::{CompileCache, ContextOptions};
 pub use session::Session;
 pub use stream::{Queue, Stream, StreamOptions};
@@ -93,7 +95,9 @@ pub use stream::{Queue, Stream, StreamOptions};
     include_str!("../../README.md"),
     include_str!("../../docs/memory.md"),
     include_str!("../../docs/kernels.md"),
+    include_str!("../../docs/reductions.md"),
 )]
+#[cfg_attr(feature = "nccl", doc = include_str!("../../docs/collectives.md"))]
 mod manual {}
 
 #[cfg(all(doctest, feature = "graphics"))]

@@ -38,7 +38,7 @@ fn other_driver() -> Error {
     error!(Unsupported, "this call needs CUDA, and the object is of another driver")
 }
 
-fn as_cuda<T: Any>(object: &dyn Any) -> Result<&T> {
+pub(crate) fn as_cuda<T: Any>(object: &dyn Any) -> Result<&T> {
     crate::process::ensure_not_fork()?;
     object.downcast_ref().ok_or_else(other_driver)
 }

@@ -151,7 +151,12 @@ impl Block {
         }
     }
 
-    /// See the field.
+    /// Whether another library allocated it.
+    pub(crate) fn is_foreign(&self) -> bool {
+        self.idle.bytes == 0
+    }
+
+    /// For a CUDA array, its size in bytes, rows and planes.
     pub(crate) fn array(&self) -> Option<[usize; 3]> {
         self.array.as_deref().copied()
     }

@@ -33,6 +33,8 @@ pub(crate) use cache::Cache;
 pub use cache::CacheStats;
 pub use chunks::{ChunksExact, ChunksExactMut};
 pub(crate) use foreign::ensure_aligned;
+#[cfg(feature = "nccl")]
+pub(crate) use host_pool::HostBlock;
 pub(crate) use host_pool::HostPool;
 pub use map::{Mapped, MappedMut};
 pub use pending::{HostMemory, HostMemoryMut, Pending};

@@ -3,6 +3,7 @@
 mod arrays;
 mod buffers;
 mod cache;
+mod collectives;
 mod compile_cache;
 mod cuda_launches;
 mod devices;
@@ -18,10 +19,14 @@ mod lending;
 mod maps;
 mod model;
 mod modules;
+mod nccl;
 mod ordering;
 mod owned;
 mod process;
 mod rects;
+mod reduction_calls;
+mod reduction_model;
+mod reductions;
 mod scopes;
 mod sessions;
 mod signatures;
@@ -42,6 +47,9 @@ mod egl;
 mod vulkan;
 
 fn main() -> std::process::ExitCode {
+    if let Some(status) = nccl::run_as_rank() {
+        return status;
+    }
     gpu_test::main(&[
         devices::CASES,
         events::CASES,
@@ -71,6 +79,10 @@ fn main() -> std::process::ExitCode {
         textures::CASES,
         with_egl::CASES,
         with_vulkan::CASES,
+        reductions::CASES,
+        reduction_calls::CASES,
+        collectives::CASES,
+        nccl::CASES,
         model::CASES,
         large::CASES,
         process::CASES,

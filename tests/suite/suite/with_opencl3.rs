@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use gpu_safe::{Api, Context, ContextOptions, KernelAccess, Ownership};
+use gpu_safe::{Api, Context, ContextOptions, KernelAccess, Ownership, ReduceOp};
 use gpu_test::{Outcome, Rig, assert_fails, cases};
 use opencl3::command_queue::{CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, CL_QUEUE_PROFILING_ENABLE, CommandQueue};
 use opencl3::context::Context as TheirContext;
@@ -138,6 +138,11 @@ fn handles_that_do_not_fit_are_refused(rig: &Rig) -> Outcome {
         let mut input = stream.opencl_wrap_memory::<u32>(raw, 8, Ownership::Borrowed)?;
         assert_eq!(input.kernel_access(), KernelAccess::ReadOnly);
         assert_fails!(kernels.affine.launch(&stream, 8, (&mut input, 1, 1)), InvalidInput, "ReadOnly");
+        assert_fails!(
+            stream.reduce_into(ReduceOp::Sum, &mut input, &stream.zeros::<u32>(8)?),
+            InvalidInput,
+            "own flags"
+        );
     }
     Ok(())
 }

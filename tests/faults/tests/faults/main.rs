@@ -6,8 +6,12 @@ mod diagnostics;
 mod discovery;
 mod fakes;
 mod full;
+mod groups;
 mod interop;
+mod nccl;
+mod nccl_aborts;
 mod nvrtc;
+mod reductions;
 mod staging;
 mod sticky;
 mod sweeps;
@@ -19,6 +23,10 @@ fn main() -> std::process::ExitCode {
         discovery::CASES,
         versions::CASES,
         nvrtc::CASES,
+        reductions::CASES,
+        groups::CASES,
+        nccl::CASES,
+        nccl_aborts::CASES,
         counts::CASES,
         current::CASES,
         diagnostics::CASES,
