@@ -9,14 +9,20 @@ use crate::error::Result;
 use crate::memory::Access;
 use crate::stream::Stream;
 
+/// PoCL before 6 loads a kernel again for each grid whose widest axis is wider than any before, and
+/// aborts if two such copies run at once. So on a CPU, blocks come in rows of this many, and there are
+/// never more rows than a row has threads.
+const CPU_ROW: usize = 8;
+
 /// A kernel without its context, which can therefore keep it. Like a copy, it takes a slice at any
 /// offset and ignores a [`KernelAccess`](crate::KernelAccess) that only this library enforces.
 pub(crate) struct Builtin {
     /// Before `_module`, which must outlive it.
     entry: Arc<dyn Entry>,
     threads: usize,
-    /// The fewest and the most blocks of a launch.
-    blocks: (usize, usize),
+    /// The blocks of each row, if they come in rows.
+    row: Option<usize>,
+    most_blocks: usize,
     _module: Arc<Loaded>,
 }
 
@@ -32,11 +38,15 @@ impl Builtin {
         let (function, limits) = (module.function(name)?, module.context().device().limits());
         let allowed = function.max_block_threads().min(limits.max_block()[0]).min(limits.max_block_threads());
         let threads = 1 << allowed.clamp(1, most_threads).ilog2();
-        // PoCL before 6 loads a kernel again for each grid that is wider than any before, and aborts
-        // if two such copies run at once. The number is odd to spread the strides over the cache.
-        let (is_cpu, fixed) = (module.context().device().kind() == DeviceKind::Cpu, 4 * limits.compute_units() + 1);
-        let blocks = if is_cpu { (fixed, fixed) } else { (1, limits.max_blocks()[0].max(1)) };
-        Ok(Arc::new(Self { entry: function.0.entry.clone(), threads, blocks, _module: module.loaded.clone() }))
+        let row = (module.context().device().kind() == DeviceKind::Cpu).then_some(CPU_ROW);
+        let most_blocks = row.map_or(limits.max_blocks()[0], |row| row * row * threads);
+        Ok(Arc::new(Self {
+            entry: function.0.entry.clone(),
+            threads,
+            row,
+            most_blocks,
+            _module: module.loaded.clone(),
+        }))
     }
 
     /// The threads of each block. They never change, since some drivers compile anew for each size.
@@ -46,13 +56,13 @@ impl Builtin {
 
     /// The blocks to launch for work that would fill `wanted`.
     pub(crate) fn blocks(&self, wanted: usize) -> usize {
-        wanted.clamp(self.blocks.0, self.blocks.1)
+        wanted.min(self.most_blocks).next_multiple_of(self.row.unwrap_or(1))
     }
 
     /// Runs or records a launch.
     ///
     /// # Safety
-    /// The stream is of the kernel's context, `blocks` came from [`blocks`](Self::blocks), and `arguments` match the
+    /// The stream is of the kernel's context, `blocks` is one or came from [`blocks`](Self::blocks), and `arguments` match the
     /// kernel's parameters. With them it touches only `accesses`, which are admitted.
     pub(crate) unsafe fn launch(
         self: &Arc<Self>,
@@ -61,9 +71,10 @@ impl Builtin {
         accesses: &[Access<'_>],
         arguments: &[Argument<'_>],
     ) -> Result<()> {
+        let row = self.row.unwrap_or(blocks).min(blocks);
         let geometry = Geometry {
-            rank: 1,
-            blocks: [blocks, 1, 1],
+            rank: if self.row.is_some() { 2 } else { 1 },
+            blocks: [row, blocks / row, 1],
             block: [self.threads, 1, 1],
             offset: [0; 3],
             shared_bytes: 0,
