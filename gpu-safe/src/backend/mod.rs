@@ -192,8 +192,9 @@ pub(crate) trait Allocator {
 
 /// Copies, fills and maps.
 pub(crate) trait Transfers: Streams {
-    /// Whether `Transfer::Fill` takes a pattern of this size, at an offset that it divides.
-    fn can_fill(&self, pattern_bytes: usize) -> bool;
+    /// Whether `Transfer::Fill` takes a pattern of this size, at an offset that it divides and up
+    /// to the offset `end`.
+    fn can_fill(&self, pattern_bytes: usize, end: usize) -> bool;
     /// Host memory in `transfer` stays valid and otherwise unused until the work completes.
     /// After an error, nothing of it is in flight.
     unsafe fn transfer(&self, stream: StreamHandle, transfer: &Transfer, event: Attach<'_>) -> Result<()>;

@@ -27,7 +27,7 @@ impl Stream {
         let backend = self.timeline().backend();
         let fits = |len: &usize| {
             let lines_up = [dst.place().offset, dst.bytes()].iter().all(|bytes| bytes.is_multiple_of(*len));
-            len.is_multiple_of(unit.len()) && lines_up && backend.can_fill(*len)
+            len.is_multiple_of(unit.len()) && lines_up && backend.can_fill(*len, dst.place().offset + dst.bytes())
         };
         let Some(len) = WIDE_PATTERNS.into_iter().chain([unit.len()]).find(fits) else {
             return self.fill_by_doubling(dst, unit);

@@ -34,12 +34,12 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static HEAP: Counting = Counting;
 
-/// The allocations of 1,000 rounds, after one to warm up.
+/// The allocations of 1,000 rounds, after two to warm up.
 fn allocations(mut round: impl FnMut(usize) -> Outcome) -> Outcome<usize> {
-    round(0)?;
+    (0..2).try_for_each(&mut round)?;
     let before = ALLOCATIONS.get();
     drop(std::hint::black_box(Box::new(0)));
-    (1..=1000).try_for_each(round)?;
+    (2..1002).try_for_each(round)?;
     Ok(ALLOCATIONS.get() - before - 1)
 }
 

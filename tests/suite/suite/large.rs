@@ -7,6 +7,7 @@ cases! {
     fills_and_copies_past_2_gib_are_right_at_both_ends,
     fills_and_copies_past_4_gib_are_right_at_both_ends,
     host_copies_and_rows_past_4_gib_are_right,
+    fills_of_any_pattern_are_right_far_into_a_buffer,
     a_count_above_2_to_the_32_reaches_its_last_thread,
 }
 
@@ -40,6 +41,29 @@ fn fills_and_copies_past_2_gib_are_right_at_both_ends(rig: &Rig) -> Outcome {
 
 fn fills_and_copies_past_4_gib_are_right_at_both_ends(rig: &Rig) -> Outcome {
     fill_and_copy(rig, (4 << 30) + 8)
+}
+
+fn fills_of_any_pattern_are_right_far_into_a_buffer(rig @ Rig { stream, .. }: &Rig) -> Outcome {
+    fn fill<const N: usize>(stream: &Stream, buffer: &mut Buffer<u8>, near: usize) -> Outcome
+    where
+        [u8; N]: gpu_safe::Pod,
+    {
+        let (value, start): ([u8; N], _) = (std::array::from_fn(|at| (N + at) as u8), near / N * N - N);
+        stream.fill(buffer.slice_mut(start - 16..start + 8 * N + 16)?, 0xff)?;
+        stream.fill(buffer.slice_mut(start..start + 7 * N)?.cast::<[u8; N]>()?, value)?;
+        let expected = [&[0xff][..], &value.repeat(7), &[0xff]].concat();
+        assert_eq!(stream.download(buffer.slice(start - 1..=start + 7 * N)?)?, expected, "{N} bytes at {start}");
+        Ok(())
+    }
+    rig.needs_gpu()?;
+    needs_buffer(rig, 5 << 30)?;
+    let mut buffer = stream.zeros::<u8>((4 << 30) + 5001)?;
+    for near in [2 << 30, 3 << 30, 4 << 30, (4 << 30) + 2048] {
+        [fill::<1>, fill::<2>, fill::<3>, fill::<4>, fill::<8>, fill::<16>, fill::<32>, fill::<128>]
+            .into_iter()
+            .try_for_each(|fill| fill(stream, &mut buffer, near))?;
+    }
+    Ok(())
 }
 
 fn host_copies_and_rows_past_4_gib_are_right(rig @ Rig { stream, .. }: &Rig) -> Outcome {

@@ -64,7 +64,7 @@ fn as_cuda(backend: &dyn Backend) -> Option<&CudaContext> {
 }
 
 impl Transfers for CudaContext {
-    fn can_fill(&self, pattern_bytes: usize) -> bool {
+    fn can_fill(&self, pattern_bytes: usize, _end: usize) -> bool {
         matches!(pattern_bytes, 1 | 2 | 4)
     }
 

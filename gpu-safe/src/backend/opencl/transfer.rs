@@ -91,8 +91,10 @@ unsafe fn copy_rect(
 }
 
 impl Transfers for ClContext {
-    fn can_fill(&self, pattern_bytes: usize) -> bool {
-        self.has_version(1, 2) && pattern_bytes.is_power_of_two() && pattern_bytes <= MOST_PATTERN
+    fn can_fill(&self, pattern_bytes: usize, end: usize) -> bool {
+        // NVIDIA's driver faults on a short pattern at an offset that 31 bits can't hold.
+        let is_in_reach = pattern_bytes >= 4 || i32::try_from(end).is_ok();
+        is_in_reach && self.has_version(1, 2) && pattern_bytes.is_power_of_two() && pattern_bytes <= MOST_PATTERN
     }
 
     unsafe fn transfer(&self, stream: StreamHandle, transfer: &Transfer, event: Attach<'_>) -> Result<()> {
