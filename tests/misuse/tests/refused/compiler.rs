@@ -27,11 +27,11 @@ pub fn case(
 }";
 
 /// The folder of a build of gpu-safe made for these tests. Among the workspace's own builds there
-/// is no telling which file is current, and the types are the same without the drivers.
+/// is no telling which file is current, and it leaves out the features that no case needs.
 static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("misuse");
     let output = Command::new(env!("CARGO"))
-        .args(["build", "--package", "gpu-safe", "--no-default-features", "--target-dir"])
+        .args(["build", "--package", "gpu-safe", "--no-default-features", "--features=dlpack,graphics", "--target-dir"])
         .arg(&target)
         .current_dir(env!("CARGO_MANIFEST_DIR"))
         .output()

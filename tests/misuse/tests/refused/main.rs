@@ -18,5 +18,6 @@ mod borrows;
 mod compiler;
 mod elements;
 mod host_memory;
+mod interop;
 mod kernels;
 mod sealed;
