@@ -37,6 +37,7 @@ mod with_cudarc;
 mod with_egl;
 mod with_opencl3;
 mod with_vulkan;
+mod wrapped;
 
 // The video example's parts.
 #[path = "../../../gpu-safe/examples/egl_to_nv12/convert.rs"]
@@ -74,6 +75,7 @@ fn main() -> std::process::ExitCode {
         lending::CASES,
         with_cudarc::CASES,
         with_opencl3::CASES,
+        wrapped::CASES,
         dlpack::CASES,
         arrays::CASES,
         textures::CASES,

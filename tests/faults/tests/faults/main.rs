@@ -8,6 +8,7 @@ mod fakes;
 mod full;
 mod groups;
 mod interop;
+mod letting_go;
 mod nccl;
 mod nccl_aborts;
 mod nvrtc;
@@ -33,6 +34,7 @@ fn main() -> std::process::ExitCode {
         sticky::CASES,
         full::CASES,
         interop::CASES,
+        letting_go::CASES,
         staging::CASES,
         sweeps::CASES,
     ];

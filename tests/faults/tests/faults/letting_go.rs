@@ -1,0 +1,92 @@
+//! When the library has finished with a foreign handle, so that its owner may destroy it.
+
+use std::ptr::{dangling_mut, null_mut};
+
+use gpu_faults::{CUDA, Lab, cases};
+use gpu_safe::cuda::{EglImage, Plane};
+use gpu_safe::sys::cuda::Cuda;
+use gpu_safe::{Context, ContextOptions, Ownership};
+use gpu_test::{Outcome, assert_fails};
+
+cases! {
+    [CUDA] => {
+        a_borrowed_context_can_be_destroyed_after_the_last_drop,
+        the_last_drop_unregisters_an_image_whose_work_is_complete,
+        a_consumer_may_destroy_its_stream_before_the_tensor,
+        memory_of_another_cuda_context_is_refused,
+    }
+}
+
+/// The library's threads race with the drops, so one round may miss them.
+const ROUNDS: usize = 300;
+
+fn a_borrowed_context_can_be_destroyed_after_the_last_drop(lab: &Lab) -> Outcome {
+    let (cu, device) = (Cuda::load()?, lab.device()?.cuda_handle()?);
+    for round in 0..ROUNDS {
+        let (mut raw, mut start) = (null_mut(), 0);
+        // SAFETY: both handles outlive the objects made from them, and their work.
+        unsafe {
+            cu.cuCtxCreate_v2(&mut raw, 0, device)?;
+            cu.cuMemAlloc_v2(&mut start, 16)?;
+            let stream = Context::cuda_wrap(raw, Ownership::Borrowed, ContextOptions::new())?.stream()?;
+            stream.fill(&mut stream.cuda_wrap_memory::<u32>(start, 4, Ownership::Borrowed)?, 1u32)?;
+            drop(stream);
+            let alive = lab.fake().alive();
+            assert_eq!(alive.len(), 2, "in round {round}: {alive:?}");
+            cu.cuMemFree_v2(start)?;
+            cu.cuCtxDestroy_v2(raw)?;
+        }
+    }
+    Ok(())
+}
+
+/// The raw wait stands for a fence of Vulkan's, which the library does not see either.
+fn the_last_drop_unregisters_an_image_whose_work_is_complete(lab: &Lab) -> Outcome {
+    let (cu, stream) = (Cuda::load()?, lab.stream()?);
+    for round in 0..ROUNDS {
+        // SAFETY: the fake takes any pointer for an image.
+        let plane = unsafe { EglImage::register(stream.context(), dangling_mut())? }.take_plane::<u8>(0)?;
+        let Plane::Pitched { mut buffer, .. } = plane else { panic!("the plane has another layout") };
+        stream.fill(&mut buffer, 1)?;
+        // SAFETY: the stream is alive.
+        unsafe { cu.cuStreamSynchronize(stream.cuda_handle()?)? };
+        let last_drop = lab.fake().calls_of(|| {
+            drop(buffer);
+            Ok(())
+        })?;
+        assert_eq!(last_drop.count("cuGraphicsUnregisterResource"), 1, "in round {round}");
+    }
+    Ok(())
+}
+
+/// DLPack lends the consumer's stream only for the call of `__dlpack__`.
+fn a_consumer_may_destroy_its_stream_before_the_tensor(lab: &Lab) -> Outcome {
+    let (cu, stream, mut raw) = (Cuda::load()?, lab.stream()?, null_mut());
+    let buffer = stream.zeros::<u32>(4)?;
+    // SAFETY: the fake checks each handle before it uses it.
+    let tensor = unsafe {
+        cu.cuStreamCreateWithPriority(&mut raw, 1, 0)?;
+        let tensor = stream.context().cuda_wrap_stream(raw, Ownership::Borrowed)?.export_dlpack(buffer, &[4])?;
+        cu.cuStreamSynchronize(raw)?;
+        cu.cuStreamDestroy_v2(raw)?;
+        tensor
+    };
+    drop(tensor);
+    assert_eq!(lab.fake().take_complaints(), [""; 0]);
+    Ok(())
+}
+
+fn memory_of_another_cuda_context_is_refused(lab: &Lab) -> Outcome {
+    let (cu, ours, mut raw, mut start) = (Cuda::load()?, lab.stream()?, null_mut(), 0);
+    // SAFETY: both handles are made here and given away.
+    let (theirs, buffer) = unsafe {
+        cu.cuCtxCreate_v2(&mut raw, 0, lab.device()?.cuda_handle()?)?;
+        cu.cuMemAlloc_v2(&mut start, 16)?;
+        cu.cuCtxPopCurrent_v2(&mut null_mut())?;
+        let theirs = Context::cuda_wrap(raw, Ownership::Owned, ContextOptions::new())?.stream()?;
+        let buffer = theirs.cuda_wrap_memory::<u32>(start, 4, Ownership::Owned)?;
+        (theirs, buffer)
+    };
+    assert_fails!(ours.import_dlpack::<u32>(theirs.export_dlpack(buffer, &[4])?), WrongContext);
+    Ok(())
+}
