@@ -70,7 +70,7 @@ impl Communicator {
     /// closing. NCCL takes some seconds to start, and wants a GPU of its own for each rank.
     ///
     /// It is [`Unsupported`](crate::ErrorKind::Unsupported) on OpenCL, on a stream that is
-    /// recording a graph, and without NCCL 2.14 and a driver for CUDA 11.7, or later ones.
+    /// recording a graph, and without NCCL 2.27 and a driver for CUDA 11.7, or later ones.
     ///
     /// # Safety
     ///

@@ -4,17 +4,34 @@ use std::ptr;
 
 use gpu_sys::nccl::{Nccl, ncclComm_t, ncclResult_t};
 
-use crate::error::{Error, ErrorKind, Result, error};
+use crate::error::{Error, ErrorKind, Result, ensure, error};
 use crate::process;
 
 /// The size of the buffer behind `ncclGetLastError`.
 const WARNING_BYTES: usize = 1024;
 
+/// Before 2.27, NCCL keeps a non-blocking call's job in thread-local storage of the caller. An abort
+/// on the watchdog's thread then misses the job, or follows a pointer into a thread that has ended.
+const OLDEST_VERSION: i32 = 22700;
+
 pub(super) fn load() -> Result<&'static Nccl> {
     process::ensure_not_fork()?;
     // NCCL starts threads and uses the driver, whether or not a device has been listed yet.
     process::watch_for_forks();
-    Nccl::load().map_err(|cause| error!(Unsupported, "{cause}"))
+    let (nccl, mut version) = (Nccl::load().map_err(|cause| error!(Unsupported, "{cause}"))?, 0);
+    // SAFETY: `version` is a local.
+    unsafe { nccl.ncclGetVersion(&mut version) }.map_err(|cause| failed(nccl, cause))?;
+    // Up to 2.8, the minor version had one digit.
+    let major = if version < 10000 { 1000 } else { 10000 };
+    ensure!(
+        version >= OLDEST_VERSION,
+        Unsupported,
+        "a communicator needs NCCL 2.27 or later, and this is {}.{}.{}: update it, or name another in GPU_SYS_NCCL",
+        version / major,
+        version % major / 100,
+        version % 100
+    );
+    Ok(nccl)
 }
 
 /// Takes "in progress", which a non-blocking communicator may answer to any call, as success.

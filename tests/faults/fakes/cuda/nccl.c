@@ -32,7 +32,11 @@ EXPORT void fake_nccl_peers(int behaviour) {
     peers = behaviour;
 }
 
-EXPORT int ncclGetVersion(int *version) { return *version = 22809, 0; }
+EXPORT int ncclGetVersion(int *version) {
+    const char *chosen = getenv("FAKE_NCCL_VERSION");
+    return *version = chosen ? atoi(chosen) : 22700, 0;
+}
+
 EXPORT const char *ncclGetLastError(void *unused) { return "the fake has been told to fail"; }
 
 EXPORT int ncclGetUniqueId(unique_id *id) {

@@ -83,11 +83,16 @@ fn a_missing_library_is_a_clear_error(lab: &Lab) -> Outcome {
     match lab.rerun_note().as_deref() {
         None => {
             lab.rerun("absent", &[("GPU_SYS_NCCL", "/nowhere/libnccl.so.2")])?;
+            lab.rerun("old", &[("FAKE_NCCL_VERSION", "22606")])?;
             lab.rerun("blocking", &[("NCCL_COMM_BLOCKING", "1")])?;
         }
         Some("absent") => {
             assert_fails!(UniqueId::new(), Unsupported, "NCCL was not found", "/nowhere/libnccl.so.2");
             assert_fails!(join(), Unsupported, "NCCL was not found");
+        }
+        Some("old") => {
+            assert_fails!(UniqueId::new(), Unsupported, "NCCL 2.27", "is 2.26.6");
+            assert_fails!(join(), Unsupported, "NCCL 2.27");
         }
         Some(_) => assert_fails!(join(), Unsupported, "NCCL_COMM_BLOCKING"),
     }
