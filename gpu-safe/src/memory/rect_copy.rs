@@ -50,8 +50,10 @@ impl Stream {
         src: impl RectReadable<'a, T>,
         src_rect: Rect,
     ) -> Result<()> {
+        let copy = self.plan_read(host, host_rect, src.span(), src_rect)?;
         // SAFETY: `host` is borrowed mutably for the call.
-        unsafe { self.run_rect(self.plan_read(host, host_rect, src.span(), src_rect)?) }
+        let read = |copy| unsafe { self.run_rect(copy) };
+        if copy.1.is_empty() { Ok(()) } else { self.timeline().health().alarm.check_after(|| read(copy)) }
     }
 
     pub(super) fn plan_write<'a, T: Pod>(

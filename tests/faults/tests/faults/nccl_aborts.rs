@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use gpu_faults::{CUDA, Lab, cases, eventually, take_warnings};
 use gpu_safe::nccl::Communicator;
-use gpu_safe::{Buffer, ContextOptions, ReduceOp, Stream, scope};
+use gpu_safe::{Buffer, ContextOptions, Rect, ReduceOp, Stream, scope};
 use gpu_test::{Outcome, assert_fails};
 
 use crate::nccl::{LONG, join};
@@ -117,6 +117,9 @@ fn the_alarm_stops_waits_alone_and_ends_with_the_communicator(lab: &Lab) -> Outc
     assert_fails!(stream.synchronize(), Communication, "drop it");
     assert_fails!(event.is_complete(), Communication);
     assert_fails!(stream.get(&data, 0), Communication);
+    let square = Rect::new([2, 2]);
+    assert_fails!(stream.read_rect(&mut [0; 4], square, &data, square), Communication);
+    stream.write_rect(&mut data, square, &[0; 4], square)?;
     assert_fails!(ranks.broadcast(&mut data, 0), Communication);
     assert_fails!(ranks.nccl_handle(), Communication);
     lab.stream()?.synchronize()?;
