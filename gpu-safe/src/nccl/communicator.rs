@@ -114,7 +114,7 @@ impl Communicator {
         drop(state);
         let joined = begun
             .and_then(|begun| accepted(begun).map_err(|cause| library::failed(nccl, cause)))
-            .and_then(|()| link.await_ready(start, &format!("not all {size} of them came")));
+            .and_then(|()| link.await_ready(start, || Err(link.timed_out(&format!("not all {size} of them came")))));
         if let Err(cause) = joined {
             let error = link.fail(&mut link.state(), cause);
             link.ends_within(GRACE);

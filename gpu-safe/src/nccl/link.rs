@@ -123,7 +123,8 @@ impl Link {
     }
 
     /// Blocks until NCCL has finished with the call that was made at `start`. The watchdog is running.
-    pub(super) fn await_ready(&self, start: Instant, what: &str) -> Result<()> {
+    /// Once the limit has passed, `overdue` is asked each time whether to go on.
+    pub(super) fn await_ready(&self, start: Instant, overdue: impl Fn() -> Result<()>) -> Result<()> {
         loop {
             let state = self.sound_state()?;
             // SAFETY: the watchdog takes the handle only after a failure or a close, and the lock is held.
@@ -131,11 +132,11 @@ impl Link {
                 return Ok(());
             }
             drop(state);
-            match start.elapsed() {
-                waited if waited >= self.limit() => return Err(self.timed_out(what)),
-                waited if waited < SPIN => std::thread::yield_now(),
-                _ => std::thread::sleep(NAP),
+            let waited = start.elapsed();
+            if waited >= self.limit() {
+                overdue()?;
             }
+            if waited < SPIN { std::thread::yield_now() } else { std::thread::sleep(NAP) }
         }
     }
 }

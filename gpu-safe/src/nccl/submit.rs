@@ -57,13 +57,15 @@ impl Communicator {
         let count = |count| unsafe { self.watchdog.progress.enqueue(cuda, timeline.handle(), count) };
         count(due.wrapping_sub(1))?;
 
-        let start = Instant::now();
+        let (start, epoch) = (Instant::now(), timeline.epoch());
         let called = cuda.call(|_| {
             Ok(link.sound_state().map(|state| accepted(calls(link.nccl, state.handle, timeline.handle().0 as _))))
         })??;
-        let enqueued = called
-            .map_err(|cause| library::failed(link.nccl, cause))
-            .and_then(|()| link.await_ready(start, "the other ranks did not connect for an operation"));
+        // NCCL may be waiting for this rank's earlier work, so the time is left to the watchdog. Its
+        // clock never starts if that work faults, which a query shows.
+        let overdue = || timeline.query(epoch).map(drop);
+        let enqueued =
+            called.map_err(|cause| library::failed(link.nccl, cause)).and_then(|()| link.await_ready(start, overdue));
         if let Err(cause) = enqueued {
             let error = link.fail(&mut link.state(), cause);
             // Until the abort has joined it, a thread of NCCL's may yet launch the kernel, which

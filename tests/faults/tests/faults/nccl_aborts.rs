@@ -19,6 +19,7 @@ cases! {
         an_error_of_nccl_needs_no_time_limit,
         the_alarm_stops_waits_alone_and_ends_with_the_communicator,
         the_clock_starts_when_the_stream_reaches_the_operation,
+        a_call_that_is_held_up_by_earlier_work_is_not_timed,
         a_failure_that_only_the_drop_saw_goes_to_the_next_wait,
         a_scope_does_not_lose_a_failure_that_is_cleared_inside_it,
         closing_ends_though_nccl_is_stuck,
@@ -148,6 +149,28 @@ fn the_clock_starts_when_the_stream_reaches_the_operation(lab: &Lab) -> Outcome 
     thread::sleep(3 * SHORT);
     ranks.set_time_limit(LONG)?;
     drop(hold);
+    assert_eq!(stream.download(&data)?, [100]);
+    Ok(ranks.close()?)
+}
+
+fn a_call_that_is_held_up_by_earlier_work_is_not_timed(lab: &Lab) -> Outcome {
+    let stream = lab.stream()?;
+    let (mut ranks, mut data) = (join(&stream, LONG)?, stream.zeros::<u32>(1)?);
+    let hold = lab.fake().hold(&stream)?;
+    ranks.set_time_limit(SHORT)?;
+    // NCCL stays "in progress" just so while its launch waits for room in a full stream.
+    let_peers(Peers::NeverConnect)?;
+    thread::scope(|threads| -> Outcome {
+        let call = threads.spawn(|| {
+            ranks.all_reduce(ReduceOp::Sum, &mut data)?;
+            ranks.set_time_limit(LONG)
+        });
+        thread::sleep(3 * SHORT);
+        let_peers(Peers::Answer)?;
+        eventually(|| call.is_finished());
+        drop(hold);
+        Ok(call.join().unwrap()?)
+    })?;
     assert_eq!(stream.download(&data)?, [100]);
     Ok(ranks.close()?)
 }
