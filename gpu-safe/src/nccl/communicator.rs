@@ -13,7 +13,7 @@ use super::link::{Link, Stage};
 use super::progress::Progress;
 use super::watchdog::Watchdog;
 use super::{UniqueId, sample_setup};
-use crate::backend::cuda::CudaContext;
+use crate::backend::cuda::{CudaContext, identify};
 use crate::cuda::as_cuda;
 use crate::error::{Error, Result, ensure, log_failure};
 use crate::process;
@@ -70,7 +70,8 @@ impl Communicator {
     /// closing. NCCL takes some seconds to start, and wants a GPU of its own for each rank.
     ///
     /// It is [`Unsupported`](crate::ErrorKind::Unsupported) on OpenCL, on a stream that is
-    /// recording a graph, and without NCCL 2.27 and a driver for CUDA 11.7, or later ones.
+    /// recording a graph, in a wrapped context that is not the device's primary one, and without
+    /// NCCL 2.27 and a driver for CUDA 11.7, or later ones.
     ///
     /// # Safety
     ///
@@ -99,6 +100,9 @@ impl Communicator {
         );
         let can_count = cuda.call(|cu| Ok(cu.raw().cuStreamWriteValue32_v2.is_some()))?;
         ensure!(can_count, Unsupported, "a communicator needs a driver for CUDA 11.7 or later: update the driver");
+        // SAFETY: `stream` keeps its context alive.
+        let (_, is_primary) = cuda.call(|cu| unsafe { identify(cu, cuda.handle()) })?;
+        ensure!(is_primary, Unsupported, "NCCL works in the device's primary context: use one from `Context::new`");
 
         let link = Arc::new(Link::new(nccl, limit, timeline.backend().health().clone()));
         let progress = Arc::new(Progress::new(stream.context())?);

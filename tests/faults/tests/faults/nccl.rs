@@ -1,16 +1,19 @@
 //! Communicators on a fake NCCL, whose arithmetic `fakes/cuda/nccl.c` describes.
 
+use std::ptr::null_mut;
 use std::time::Duration;
 
 use gpu_faults::{CUDA, Failure, Lab, Manner, OPENCL, Setup, cases, eventually, take_warnings};
 use gpu_safe::nccl::{Communicator, UniqueId};
-use gpu_safe::{ContextOptions, Graph, ReduceOp, Result, Stream};
+use gpu_safe::sys::cuda::Cuda;
+use gpu_safe::{Context, ContextOptions, Graph, Ownership, ReduceOp, Result, Stream};
 use gpu_test::{Outcome, assert_fails};
 
 cases! {
     [CUDA] => {
         each_operation_reaches_nccl_with_its_memory,
         a_missing_library_is_a_clear_error,
+        a_context_that_is_not_the_primary_one_is_refused,
         bad_input_never_reaches_nccl,
         operations_take_part_in_ordering_and_keep_memory_alive,
         the_watchdog_rests_when_no_work_is_outstanding,
@@ -103,6 +106,19 @@ fn a_driver_that_cannot_run_it_says_so(lab: &Lab) -> Outcome {
     // SAFETY: it is refused before the id is used.
     let joined = unsafe { Communicator::join(&lab.stream()?, &UniqueId::from_bytes(&[0; 128])?, 0, 1, LONG) };
     assert_fails!(joined, Unsupported, lab.pick("CUDA 11.7", "needs CUDA"));
+    Ok(())
+}
+
+fn a_context_that_is_not_the_primary_one_is_refused(lab: &Lab) -> Outcome {
+    let (cu, device, mut handle) = (Cuda::load()?, lab.device()?.cuda_handle()?, null_mut());
+    // SAFETY: the context is made here, and given away.
+    let context = unsafe {
+        cu.cuCtxCreate_v2(&mut handle, 0, device)?;
+        cu.cuCtxPopCurrent_v2(&mut null_mut())?;
+        Context::cuda_wrap(handle, Ownership::Owned, ContextOptions::new())?
+    };
+    assert_fails!(join(&context.stream()?, LONG), Unsupported, "primary context");
+    assert_eq!(lab.fake().calls().count("ncclCommInit"), 0);
     Ok(())
 }
 
