@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use gpu_safe::{Api, Context, ContextOptions, KernelAccess, Ownership, ReduceOp};
+use gpu_safe::{Api, Context, ContextOptions, Group, KernelAccess, Ownership, ReduceOp};
 use gpu_test::{Outcome, Rig, assert_fails, cases};
 use opencl3::command_queue::{CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, CL_QUEUE_PROFILING_ENABLE, CommandQueue};
 use opencl3::context::Context as TheirContext;
@@ -21,6 +21,7 @@ cases! {
     opencl3_works_in_our_context_on_our_queue_and_memory,
     a_foreign_event_can_be_waited_for_and_awaited,
     handles_that_do_not_fit_are_refused,
+    a_group_refuses_memory_that_kernels_may_not_write_and_changes_nothing,
 }
 
 /// Another context on the rig's device, with a queue that has these properties.
@@ -144,5 +145,23 @@ fn handles_that_do_not_fit_are_refused(rig: &Rig) -> Outcome {
             "own flags"
         );
     }
+    Ok(())
+}
+
+fn a_group_refuses_memory_that_kernels_may_not_write_and_changes_nothing(rig: &Rig) -> Outcome {
+    let (their_context, _queue) = theirs(rig, 0)?;
+    let stream = wrap(rig, &their_context)?.stream()?;
+    // SAFETY: it is given no host memory.
+    let memory = ManuallyDrop::new(unsafe { Buffer::<u32>::create(&their_context, CL_MEM_READ_ONLY, 1, null_mut())? });
+    // SAFETY: the memory is alive, and is given away.
+    let locked = unsafe { stream.opencl_wrap_memory::<u32>(memory.get().cast(), 1, Ownership::Owned)? };
+    let mut parts = [stream.upload(&[7u32])?, locked];
+    stream.write(&mut parts[1], &[8])?;
+    let (group, wholes) = (Group::new([&stream, &stream])?, [stream.upload(&[1, 2])?, stream.upload(&[10, 20])?]);
+    assert_fails!(group.reduce_scatter(ReduceOp::Sum, &mut parts, &wholes), InvalidInput, "own flags");
+    assert_eq!((stream.get(&parts[0], 0)?, stream.get(&parts[1], 0)?), (7, 8));
+    // It can be a source.
+    group.reduce(ReduceOp::Sum, &mut parts, 0)?;
+    assert_eq!(stream.get(&parts[0], 0)?, 15);
     Ok(())
 }

@@ -6,7 +6,6 @@ use crate::error::{Result, ensure};
 use crate::memory::Span;
 use crate::ops::ReduceOp;
 use crate::ops::kernels::Reducer;
-use crate::stream::Stream;
 
 impl Group {
     pub(super) fn ensure_rank(&self, rank: usize) -> Result<()> {
@@ -15,10 +14,24 @@ impl Group {
         Ok(())
     }
 
-    /// Refuses an operation that some rank can't do, whether or not it would have had a share.
-    pub(super) fn ensure_reduces(&self, op: ReduceOp, scalar: Scalar) -> Result<()> {
-        let mut contexts = self.streams().iter().map(Stream::context);
-        contexts.try_for_each(|context| Reducer::new(context, op, scalar)?.load(context))
+    /// Refuses an operation or memory that some rank's kernels can't take, whether or not it would
+    /// have had a share. Each rank has a source in `srcs`, and perhaps a destination in `dst`.
+    pub(super) fn ensure_reduces<'a>(
+        &self,
+        op: ReduceOp,
+        scalar: Scalar,
+        dst: impl Fn(usize) -> Option<Span<'a>>,
+        srcs: &[Span<'_>],
+    ) -> Result<()> {
+        for (rank, stream) in self.streams().iter().enumerate() {
+            let (reducer, nothing) = (Reducer::new(stream.context(), op, scalar)?, stream.uninit::<u8>(0)?);
+            // With no elements it makes all its checks, and does nothing.
+            let dst = dst(rank).map_or(nothing.bytes(), |dst| dst.part(0, 0));
+            let checked = reducer.combine(stream, dst, srcs[rank].part(0, 0));
+            checked.map_err(|error| error.during(format_args!("the memory of rank {rank}")))?;
+            reducer.load(stream.context())?;
+        }
+        Ok(())
     }
 
     /// Checks that there is a span, which `what` names, of each rank's context.

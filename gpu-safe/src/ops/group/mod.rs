@@ -106,7 +106,7 @@ impl Group {
         let (scalar, data) = (T::KIND.0, spans_in_place(data));
         self.admit_equal("slice", &data, size_of::<T>())?;
         self.ensure_rank(root)?;
-        self.ensure_reduces(op, scalar)?;
+        self.ensure_reduces(op, scalar, |rank| (rank == root).then_some(data[root]), &data)?;
         let share = Share { rank: root, offset: 0, dst: data[root], is_in_place: true };
         steps::reduce(&self.streams, op, scalar, &[share], &data)
     }
@@ -172,7 +172,7 @@ impl Group {
     fn all_reduce_bytes(&self, op: ReduceOp, scalar: Scalar, data: &[Span<'_>]) -> Result<()> {
         let element = scalar.size() as usize;
         self.admit_equal("slice", data, element)?;
-        self.ensure_reduces(op, scalar)?;
+        self.ensure_reduces(op, scalar, |rank| Some(data[rank]), data)?;
         // Parts start where wide loads can, so short data has fewer parts than there are ranks.
         let part = data[0].bytes().div_ceil(self.size()).next_multiple_of(PART_ALIGNMENT);
         let share =
@@ -185,7 +185,7 @@ impl Group {
 
     fn reduce_scatter_bytes(&self, op: ReduceOp, scalar: Scalar, dsts: &[Span<'_>], srcs: &[Span<'_>]) -> Result<()> {
         let offsets = self.admit_parts(("source", srcs), ("destination", dsts), scalar.size() as usize)?;
-        self.ensure_reduces(op, scalar)?;
+        self.ensure_reduces(op, scalar, |rank| Some(dsts[rank]), srcs)?;
         let share = |rank| Share { rank, offset: offsets[rank], dst: dsts[rank], is_in_place: false };
         steps::reduce(&self.streams, op, scalar, &(0..self.size()).map(share).collect::<Vec<_>>(), srcs)
     }
