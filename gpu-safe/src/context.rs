@@ -150,7 +150,11 @@ impl Drop for Owner {
         // SAFETY: this is the only place that takes the parts, and nothing follows a drop.
         let parts = unsafe { ManuallyDrop::take(&mut self.0) };
         // First, so that what is dropped below is known to be idle and is released at once.
-        log_failure("wait for a dropped context", parts.timelines.synchronize());
+        let finished = parts.timelines.synchronize();
+        if finished.is_ok() && parts.backend.is_borrowed() {
+            parts.timelines.see_waiters_out();
+        }
+        log_failure("wait for a dropped context", finished);
     }
 }
 

@@ -68,6 +68,10 @@ impl Pool {
         Ok(())
     }
 
+    pub(crate) fn has_this_thread(&self) -> bool {
+        std::thread::current().name() == Some(self.name)
+    }
+
     fn serve(&self) {
         let mut state = lock(&self.state);
         loop {

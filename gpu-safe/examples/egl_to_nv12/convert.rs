@@ -83,7 +83,7 @@ pub(crate) fn run(device: &Device) -> Result<String, Box<dyn Error>> {
         host = download.wait()?;
         assert!(*host == nv12_on_the_cpu(&rgba?, SIZE), "frame {number} differs from the CPU's");
     }
-    // With no work left, the image is unregistered when it is dropped, before `canvas` is.
-    context.synchronize()?;
+    drop(frame);
+    image.unregister()?;
     Ok(format!("{FRAMES} frames of {width} x {height} on {device} match the CPU's"))
 }

@@ -11,14 +11,15 @@ use crate::threads::{CALLBACKS, lock};
 /// Who releases a foreign handle that is being wrapped. If wrapping fails, nothing is released.
 ///
 /// The library needs a handle until every object made from it has been dropped and their work is
-/// complete. Where futures or callbacks were used, its own threads may let go a moment later still,
-/// so prefer [`KeptBy`](Self::KeptBy) for a CUDA handle that is destroyed soon after.
+/// complete. For a context, that is when the last drop returns. A thread of the library may still be
+/// waiting for an event that was awaited, so give such an event as `Owned` or `KeptBy`.
 #[non_exhaustive]
 pub enum Ownership {
     /// The library releases it when it no longer needs it.
     Owned,
     /// You keep it valid for as long as it is needed. On OpenCL, and for CUDA's primary context,
-    /// the library takes a reference of its own, so it need be valid only during the call.
+    /// the library takes a reference of its own, so you may release yours after the call; but host
+    /// memory behind a `CL_MEM_USE_HOST_PTR` buffer must still last.
     Borrowed,
     /// Borrowed, and this value keeps it valid. The value is dropped once the handle is no longer
     /// needed, on the thread that runs callbacks.

@@ -65,6 +65,12 @@ pub(crate) trait Adapter: Any + Send + Sync {
 /// An open device.
 pub(crate) trait Backend: Streams + Allocator + Transfers + Modules + Graphs + Any {
     fn health(&self) -> &Arc<Health>;
+    /// Whether its owner may destroy the context as soon as our last object has been dropped.
+    fn is_borrowed(&self) -> bool {
+        false
+    }
+    /// Called on a thread of this library before it waits for work and releases what that kept.
+    fn prepare_thread(&self) {}
 }
 
 /// A `CUstream` or `cl_command_queue`.

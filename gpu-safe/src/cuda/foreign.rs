@@ -164,7 +164,7 @@ impl Stream {
     ///
     /// That work is ordered against other streams, and keeps its memory alive, as a launch would.
     /// `work` runs with this context current, and is given the address of each loan (the handle, for
-    /// an array). If the stream used the memory last, this makes no event call and no allocation.
+    /// an array). On memory that stays on one stream, this makes no event call and no allocation.
     ///
     /// ```
     /// # let stream = gpu_safe::Context::global()?.stream()?;
@@ -191,7 +191,8 @@ impl<T> Buffer<T> {
     /// Gives its memory away, to be freed with `cuMemFree` while the context lives. Blocks until the
     /// work on it is complete. An empty buffer gives zero.
     ///
-    /// Memory that is borrowed, host-visible, or used by a graph or a texture is refused.
+    /// Memory that is borrowed, host-visible, or used by a graph or a texture is refused. Its
+    /// [`on_release`](Self::on_release) callbacks run as if it had been freed.
     #[doc(alias = "leak", alias = "into_raw")]
     pub fn cuda_into_handle(self) -> Result<CUdeviceptr, Rejected<Self>> {
         self.give_away(|context| context.cuda().map(drop)).map(|memory| memory.0)

@@ -1,21 +1,39 @@
 //! From a buffer to a tensor.
 
 use std::ptr::{self, NonNull};
+use std::sync::{Arc, Mutex};
 
 use super::Tensor;
 use super::abi::{Element, VERSION, Versioned, View};
 use crate::backend::Scalar;
 use crate::error::{Rejected, Result, ensure};
 use crate::memory::{Memory, Span};
-use crate::threads::contain;
-use crate::{Buffer, Number, Stream, process};
+use crate::threads::{contain, lock};
+use crate::{Buffer, Event, Number, Stream, process};
 
 /// What an exported tensor owns.
 struct Exported {
     /// The shape, and then the strides.
     axes: Vec<i64>,
     memory: Memory,
-    stream: Stream,
+    consumer: Consumer,
+}
+
+/// The stream that the consumer works on, until that is released.
+type Consumer = Arc<Mutex<Option<Stream>>>;
+
+/// What a [`Tensor`] knows of its own export.
+pub(super) struct Export {
+    /// Safe code may import the tensor on any stream, which must then wait for this.
+    pub(super) ready: Event,
+    consumer: Consumer,
+}
+
+impl Export {
+    pub(super) fn release_stream(&self) {
+        let stream = lock(&self.consumer).take();
+        drop(stream);
+    }
 }
 
 /// # Safety
@@ -25,8 +43,10 @@ unsafe extern "C" fn delete(tensor: *mut Versioned) {
     let exported = unsafe { Box::from_raw(Box::from_raw(tensor).manager.cast::<Exported>()) };
     contain(move || {
         // Consumers call this as soon as they have enqueued their last work, not when it is done.
-        if !process::is_fork() {
-            exported.stream.note(Span::whole(&exported.memory).write());
+        if !process::is_fork()
+            && let Some(stream) = &*lock(&exported.consumer)
+        {
+            stream.note(Span::whole(&exported.memory).write());
         }
         drop(exported);
     });
@@ -53,9 +73,10 @@ fn axes(shape: &[usize], len: usize) -> Result<Vec<i64>> {
 impl Stream {
     /// Hands a buffer to a consumer that works on this stream, as a row-major tensor of `shape`.
     ///
-    /// The stream waits for the work on the buffer so far. When the deleter is called, the memory is
-    /// reused only after what has been enqueued on this stream by then. A consumer that uses other
-    /// streams must finish with them first.
+    /// The stream waits for the work on the buffer so far. The tensor keeps the stream, and when the
+    /// deleter is called, the memory is reused only after what has been enqueued there by then. A
+    /// consumer that uses other streams must finish with them first. If a wrapped stream may not last
+    /// that long, call [`Tensor::release_stream`].
     pub fn export_dlpack<T: Number>(&self, buffer: Buffer<T>, shape: &[usize]) -> Result<Tensor, Rejected<Buffer<T>>> {
         match axes(shape, buffer.len()).and_then(|axes| self.lend(&[buffer.bytes().write()], || Ok(axes))) {
             Ok(axes) => Ok(self.export(buffer.into_memory(), axes, T::KIND.0)),
@@ -70,7 +91,8 @@ impl Stream {
             offset if device.info().has_flat_addresses => (place.memory.0 + offset, 0),
             offset => (place.memory.0, offset),
         };
-        let exported = Box::leak(Box::new(Exported { axes, memory, stream: self.clone() }));
+        let consumer = Arc::new(Mutex::new(Some(self.clone())));
+        let exported = Box::leak(Box::new(Exported { axes, memory, consumer: consumer.clone() }));
         let (shape, strides) = exported.axes.split_at(rank);
         let view = View {
             data: data as *mut _,
@@ -90,7 +112,7 @@ impl Stream {
         };
         // SAFETY: the structure has just been made to DLPack's rules, and owns the only buffer.
         let mut tensor = unsafe { Tensor::from_raw(NonNull::from(Box::leak(Box::new(tensor))).cast()) };
-        tensor.exported_on = Some(self.clone());
+        tensor.export = Some(Export { ready: self.event_at(None), consumer });
         tensor
     }
 }

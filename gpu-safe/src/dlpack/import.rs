@@ -1,5 +1,7 @@
 //! From a tensor to a buffer.
 
+use std::sync::Arc;
+
 use super::Tensor;
 use super::abi::{self, Element, View};
 use crate::backend::{MemHandle, Place};
@@ -83,9 +85,9 @@ impl Stream {
     }
 
     fn follow_export(&self, tensor: &Tensor) -> Result<()> {
-        match &tensor.exported_on {
-            Some(other) if other.context() != self.context() => other.synchronize(),
-            Some(other) => self.timeline().follow(other.timeline(), other.timeline().epoch()),
+        match tensor.export.as_ref().map(|export| &export.ready) {
+            Some(ready) if Arc::ptr_eq(ready.backend(), self.timeline().backend()) => self.wait_for([ready]),
+            Some(ready) => ready.synchronize(),
             None => Ok(()),
         }
     }

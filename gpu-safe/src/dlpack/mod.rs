@@ -7,7 +7,8 @@
 //!   of `__dlpack__`, and call [`import_dlpack`](crate::Stream::import_dlpack) on that stream.
 //! - To export, wrap the stream that the consumer names with
 //!   [`Context::cuda_wrap_stream`](crate::Context::cuda_wrap_stream), and call
-//!   [`export_dlpack`](crate::Stream::export_dlpack) on it. For `None`, 1 or 2, wrap null.
+//!   [`export_dlpack`](crate::Stream::export_dlpack) on it. For `None`, -1, 1 or 2, wrap null.
+//!   PyTorch's streams last for good. If the consumer's may not, call [`Tensor::release_stream`].
 //!
 //! ```
 //! # let stream = gpu_safe::Context::global()?.stream()?;

@@ -4,8 +4,9 @@ use std::ffi::c_void;
 use std::fmt;
 use std::ptr::{self, NonNull};
 
-use super::abi::{Legacy, READ_ONLY, VERSION, Versioned, View};
-use crate::Stream;
+use super::abi::{Element, Legacy, READ_ONLY, VERSION, Versioned, View};
+use super::export::Export;
+use crate::Number;
 use crate::error::{Rejected, Result, ensure, error};
 
 /// A tensor on its way from one library to another. Dropping it calls its deleter.
@@ -14,8 +15,8 @@ use crate::error::{Rejected, Result, ensure, error};
 /// `dltensor_versioned`. The `legacy` ones are for `DLManagedTensor` and `dltensor`.
 pub struct Tensor {
     managed: Managed,
-    /// Its stream, if it comes straight from `export_dlpack`: safe code may import it on any other.
-    pub(super) exported_on: Option<Stream>,
+    /// If it comes straight from `export_dlpack`.
+    pub(super) export: Option<Export>,
 }
 
 #[derive(Clone, Copy)]
@@ -50,7 +51,7 @@ impl Tensor {
     /// imported, its elements are initialised by the time that stream has come so far. From then on
     /// nothing else writes them, or reads them while they are written through the buffer.
     pub unsafe fn from_raw(tensor: NonNull<c_void>) -> Self {
-        Self { managed: Managed::Versioned(tensor.cast()), exported_on: None }
+        Self { managed: Managed::Versioned(tensor.cast()), export: None }
     }
 
     /// Takes over a `DLManagedTensor`. Rename its capsule to `used_dltensor`.
@@ -59,13 +60,13 @@ impl Tensor {
     ///
     /// As for [`from_raw`](Self::from_raw).
     pub unsafe fn from_legacy_raw(tensor: NonNull<c_void>) -> Self {
-        Self { managed: Managed::Legacy(tensor.cast()), exported_on: None }
+        Self { managed: Managed::Legacy(tensor.cast()), export: None }
     }
 
     /// A `DLManagedTensorVersioned`, whose deleter the receiver must call once.
     #[must_use = "the memory is leaked unless the deleter is called"]
     pub fn into_raw(mut self) -> NonNull<c_void> {
-        self.exported_on = None;
+        self.export = None;
         match self.managed {
             Managed::Versioned(tensor) => {
                 std::mem::forget(self);
@@ -93,6 +94,18 @@ impl Tensor {
         };
         let outer = Legacy { view, manager: Box::into_raw(Box::new(self)).cast(), deleter: deleter!(Legacy) };
         Ok(NonNull::from(Box::leak(Box::new(outer))).cast())
+    }
+
+    /// Lets go of the stream that it was exported on, for a consumer that may destroy that stream or
+    /// capture it into a graph while it has the tensor. That consumer must then finish its work on the
+    /// tensor before it calls the deleter. It does nothing to another library's tensor.
+    pub fn release_stream(&mut self) {
+        self.export.iter().for_each(Export::release_stream);
+    }
+
+    /// Whether its elements are `T`.
+    pub fn is_of<T: Number>(&self) -> bool {
+        self.view().is_ok_and(|(view, _)| view.element == Element::of(T::KIND.0))
     }
 
     /// The length of each axis. It is empty for a single value, and for a version that is unknown.

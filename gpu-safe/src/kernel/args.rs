@@ -30,10 +30,10 @@ pub struct Lowered<'a> {
 pub(crate) enum Value<'a> {
     Bytes(&'a [u8]),
     Memory(Access<'a>),
-    /// A handle through which the kernel uses memory; `None` if it no longer stands for `access`.
+    /// A handle through which the kernel uses memory; or why it must not be given one.
     /// A graph must hold on to `owner`, unless the memory's block does.
     Object {
-        handle: Option<&'a u64>,
+        handle: Result<&'a u64, &'static str>,
         access: Access<'a>,
         owner: Option<&'a Arc<dyn Send + Sync>>,
     },
@@ -95,6 +95,14 @@ impl<'a> Lowered<'a> {
             name: type_name::<O>,
             ..Self::new::<u64>(value, if is_parameter { Passing::Value } else { Passing::Object })
         }
+    }
+
+    /// Makes a launch refuse this object, for the reason `why`.
+    pub(crate) fn refused(mut self, why: &'static str) -> Self {
+        if let Value::Object { handle, .. } = &mut self.value {
+            *handle = Err(why);
+        }
+        self
     }
 
     #[inline]

@@ -84,14 +84,7 @@ impl Function {
                     if !is_permitted(context, access) {
                         return Err(self.refuse_buffer(access, at + 1));
                     }
-                    let stale = || {
-                        error!(
-                            InvalidInput,
-                            "argument {} is a texture whose memory has been replaced: make a new one",
-                            at + 1
-                        )
-                    };
-                    let handle = handle.ok_or_else(|| self.blame(stale()))?;
+                    let handle = handle.map_err(|why| self.blame(error!(InvalidInput, "argument {} {why}", at + 1)))?;
                     stream.recorder().zip(owner).map_or(Ok(()), |(recorder, owner)| recorder.keep(owner.clone()))?;
                     slots[count].write(Argument::Bytes(bytemuck::bytes_of(handle)))
                 }

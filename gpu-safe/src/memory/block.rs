@@ -137,9 +137,10 @@ impl Block {
             InvalidInput,
             "this memory is still mapped, because its map guard was leaked"
         );
-        self.history.pending().into_iter().try_for_each(|(timeline, epoch)| timeline.wait(epoch))?;
+        let wait = || self.history.pending().into_iter().try_for_each(|(timeline, epoch)| timeline.wait(epoch));
+        self.idle.backend.health().alarm.check_after(wait)?;
         match &mut self.idle.release {
-            Release::Free(Allocation { handle, host: None }, hold) if hold.must_release() => {
+            Release::Free(Allocation { handle, host: None }, hold) if hold.must_release() && !hold.has_keeper() => {
                 self.bin = None;
                 Ok(std::mem::replace(handle, MemHandle(0)))
             }

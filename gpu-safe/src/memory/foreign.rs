@@ -7,6 +7,7 @@ use super::{Access, Block, Buffer, BufferOptions, Memory};
 use crate::backend::{MemHandle, Place};
 use crate::context::Context;
 use crate::error::{Rejected, Result, ensure};
+use crate::order::Use;
 use crate::stream::Stream;
 
 impl Context {
@@ -26,7 +27,7 @@ impl Context {
     }
 
     pub(crate) fn adopt_bytes(&self, block: Block, options: BufferOptions) -> Memory {
-        // With no bytes, nothing can use the block, so it is released at once.
+        // With no bytes, nothing can use the block, so it is dropped at once.
         let bytes = block.capacity();
         Memory::new(self.clone(), (bytes != 0).then(|| block.into()), bytes, options)
     }
@@ -44,10 +45,10 @@ impl Stream {
         options: BufferOptions,
         release: Release,
     ) -> Buffer<T> {
-        // SAFETY: the caller makes the same promise.
-        let buffer = unsafe { self.context().adopt(place, bytes, options, release) };
-        self.note(buffer.bytes().write());
-        buffer
+        let block = Block::adopt(self.context(), place, bytes, None, release);
+        // Also with no bytes: that work may be using what the release would free.
+        Use { history: block.history(), start: 0, end: usize::MAX, write: true }.restamp(self.timeline());
+        Buffer::new(self.context().adopt_bytes(block, options))
     }
 
     /// Notes that work so far on this stream uses `access`, with nothing to wait for first.

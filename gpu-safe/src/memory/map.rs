@@ -84,7 +84,8 @@ impl<'a> Mapping<'a> {
         }
         let (backend, handle) = (stream.timeline().backend(), stream.timeline().handle());
         // While any of an OpenCL buffer is mapped, no command may use the rest of it either.
-        if span.is_allocation()
+        // Foreign memory may be a part of one whose rest is in use.
+        if span.is_whole() && span.memory().block().is_some_and(|block| !block.is_foreign())
             // SAFETY: the span is in bounds and not empty, and its history keeps it alive.
             && let Some(start) = unsafe { backend.map(handle, span.place(), span.bytes(), write)? }
         {

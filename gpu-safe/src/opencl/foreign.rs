@@ -130,8 +130,9 @@ impl Stream {
     /// # Safety
     ///
     /// `handle` is a memory object that lives as `ownership` says, and is initialised by the time
-    /// this stream has come this far. From then on nothing else maps or writes it, or reads it while
-    /// it is written through the result, unless within [`opencl_lend`](Self::opencl_lend).
+    /// this stream has come this far. From then on nothing else writes it, or reads it while it is
+    /// written through the result, unless within [`opencl_lend`](Self::opencl_lend). A sub-buffer is
+    /// used through its parent, so no part of that may be mapped meanwhile.
     pub unsafe fn opencl_wrap_memory<T: Pod>(
         &self,
         handle: cl_mem,
@@ -151,8 +152,8 @@ impl Stream {
     /// Runs `work`, which enqueues another library's work on this queue, as a use of `memory`.
     ///
     /// That work is ordered against other streams, and keeps its memory alive, as a launch would.
-    /// `work` is given each loan's memory object and the byte at which it starts there. If the
-    /// stream used the memory last, this makes no driver call and no allocation.
+    /// `work` is given each loan's memory object and the byte at which it starts there. On memory
+    /// that stays on one stream, this makes no driver call and no allocation.
     ///
     /// ```
     /// # let stream = gpu_safe::Context::global()?.stream()?;
@@ -182,7 +183,8 @@ impl<T> Buffer<T> {
     /// Gives away its reference to its memory object, which may be longer than it is. Blocks until
     /// the work on it is complete. An empty buffer gives null.
     ///
-    /// Memory that came through DLPack, or that a graph uses, is refused.
+    /// Memory that has a keeper, came through DLPack or is used by a graph is refused. Its
+    /// [`on_release`](Self::on_release) callbacks run as if it had been freed.
     #[doc(alias = "into_raw")]
     pub fn opencl_into_handle(self) -> Result<cl_mem, Rejected<Self>> {
         self.give_away(|context| context.opencl().map(drop)).map(|memory| memory.0 as cl_mem)

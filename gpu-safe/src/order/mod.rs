@@ -15,6 +15,7 @@ mod spans;
 mod submit;
 mod timeline;
 mod timelines;
+mod visitors;
 mod watch;
 
 pub(crate) use history::{History, Use};

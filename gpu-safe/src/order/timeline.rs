@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::Marker;
+use super::visitors::Visitors;
 use super::watch::Watchers;
 use crate::backend::{Backend, EventHandle, EventKind, Health, Hold, StreamHandle};
 use crate::error::{Result, error, log_failure};
@@ -43,6 +44,8 @@ pub(crate) struct Timeline {
     /// Other timelines' ids, with the latest of their epochs that this stream has waited for.
     awaited: Mutex<Vec<(u64, Epoch)>>,
     pub(super) watchers: Mutex<Watchers>,
+    /// Those of its context, if it is a stream's.
+    pub(super) visitors: Option<Arc<Visitors>>,
 }
 
 #[derive(Default)]
@@ -54,7 +57,7 @@ struct Markers {
 }
 
 impl Timeline {
-    pub(super) fn new(backend: Arc<dyn Backend>, handle: StreamHandle) -> Self {
+    pub(super) fn new(backend: Arc<dyn Backend>, handle: StreamHandle, visitors: Option<Arc<Visitors>>) -> Self {
         Self {
             health: backend.health().clone(),
             backend,
@@ -66,12 +69,13 @@ impl Timeline {
             kept: Mutex::default(),
             awaited: Mutex::default(),
             watchers: Mutex::default(),
+            visitors,
         }
     }
 
     /// A closed timeline, of no stream, whose only marker is another library's event.
     pub(crate) fn ending_at(backend: Arc<dyn Backend>, event: EventHandle, hold: Hold) -> (Arc<Self>, Arc<Marker>) {
-        let timeline = Self::new(backend.clone(), StreamHandle(0));
+        let timeline = Self::new(backend.clone(), StreamHandle(0), None);
         let epoch = timeline.close_epoch();
         let marker = Arc::new(Marker { backend, event, kind: EventKind::Time, epoch, foreign: Some(hold) });
         *lock(&timeline.markers) = Markers { pending: [marker.clone()].into(), end: Some(epoch) };

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex};
 
 use super::Timeline;
+use super::visitors::Visitors;
 use crate::backend::{Backend, Hold, StreamHandle};
 use crate::error::{Result, log_failure};
 use crate::threads::lock;
@@ -11,6 +12,7 @@ use crate::threads::lock;
 #[derive(Default)]
 pub(crate) struct Timelines {
     state: Mutex<State>,
+    visitors: Arc<Visitors>,
 }
 
 #[derive(Default)]
@@ -35,7 +37,7 @@ impl Drop for Retired {
 impl Timelines {
     pub(crate) fn open(&self, backend: &Arc<dyn Backend>, handle: StreamHandle) -> Arc<Timeline> {
         self.forget_drained();
-        let timeline = Arc::new(Timeline::new(backend.clone(), handle));
+        let timeline = Arc::new(Timeline::new(backend.clone(), handle, Some(self.visitors.clone())));
         lock(&self.state).open.insert(timeline.id(), timeline.clone());
         timeline
     }
@@ -90,6 +92,11 @@ impl Timelines {
         let result = Self::wait_for(self.all().into_iter());
         lock(&self.state).draining.retain(|timeline| timeline.keeps_anything());
         result
+    }
+
+    /// Blocks until the threads that waited for its streams, whose work is complete, have let go of them.
+    pub(crate) fn see_waiters_out(&self) {
+        self.visitors.see_out();
     }
 
     fn wait_for(timelines: impl Iterator<Item = Arc<Timeline>>) -> Result<()> {

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::visitors::{Visit, Visitors};
 use super::{Epoch, Timeline};
 use crate::error::Result;
 use crate::threads::{WAITERS, contain, lock};
@@ -37,8 +38,8 @@ impl Timeline {
             return Ok(());
         }
         if !watchers.served {
-            let timeline = self.clone();
-            WAITERS.run(move || timeline.serve_watchers())?;
+            let (timeline, visit) = (self.clone(), self.visitors.as_ref().map(Visitors::enter));
+            WAITERS.run(move || timeline.serve_watchers(visit))?;
             watchers.served = true;
         }
         watchers.arrivals += 1;
@@ -47,7 +48,8 @@ impl Timeline {
         Ok(())
     }
 
-    fn serve_watchers(self: Arc<Self>) {
+    fn serve_watchers(self: Arc<Self>, visit: Option<Visit>) {
+        self.backend().prepare_thread();
         let mut outcome = Ok(());
         loop {
             let (due, finished) = self.take_due(&outcome);
@@ -55,7 +57,7 @@ impl Timeline {
             if finished {
                 // First, so that whoever is woken may be the one to release the driver's context,
                 // and this thread is not inside the driver when the process exits.
-                drop(self);
+                drop((self, visit));
                 return tell();
             }
             tell();

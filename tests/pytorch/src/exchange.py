@@ -46,7 +46,7 @@ class Counting:
         return (2, 0)
 
     def __dlpack__(self, stream: int | None = None, **_: object) -> object:
-        tensor = ours.export_counting(300, 7, stream or 1, self.legacy)
+        tensor = ours.export_counting(300, 7, stream if stream and stream > 2 else 0, self.legacy)
         return python.PyCapsule_New(tensor, NAMES[self.legacy], None)
 
 
@@ -91,6 +91,23 @@ def we_wait_for_its_tensor_and_keep_it(legacy: bool) -> None:
     assert eventually(lambda: torch.cuda.memory_allocated() == before)
 
 
+def our_waiting_threads_leave_a_capture_alone() -> None:
+    graph, total, stream = torch.cuda.CUDAGraph(), torch.zeros(1, device="cuda"), torch.cuda.Stream()
+    total += 1
+    released = ours.releases()
+    tensor = torch.from_dlpack(Counting(False))
+    torch.cuda._sleep(400_000_000)
+    del tensor
+    with torch.cuda.stream(stream):
+        graph.capture_begin()
+        # One of our threads waits for the stream, and frees the tensor's memory, during the capture.
+        assert eventually(lambda: ours.releases() == released + 1)
+        total += 1
+        graph.capture_end()
+    graph.replay()
+    assert total.item() == 2
+
+
 def wrong_tensors_are_refused() -> None:
     for tensor, words in [
         (torch.zeros(4, dtype=torch.bfloat16, device="cuda"), "elements of bfloat16, not float32"),
@@ -107,6 +124,7 @@ for stream in [torch.cuda.default_stream(), torch.cuda.Stream()]:
         for legacy in NAMES:
             pytorch_waits_for_our_tensor_and_frees_it(legacy)
             we_wait_for_its_tensor_and_keep_it(legacy)
+our_waiting_threads_leave_a_capture_alone()
 wrong_tensors_are_refused()
 ours.synchronize()
 print("exchanged with PyTorch", torch.__version__)

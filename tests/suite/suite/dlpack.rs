@@ -112,7 +112,7 @@ fn a_tensor_survives_both_forms_of_the_structure(rig: &Rig) -> Outcome {
     let (tensor, deleted) = produce(rig, &buffer, &[3, 2], |_| ())?;
     // SAFETY: each pointer has just been given up in that form.
     let tensor = unsafe { Tensor::from_raw(Tensor::from_legacy_raw(tensor.into_legacy_raw()?).into_raw()) };
-    assert_eq!(tensor.shape(), [3, 2]);
+    assert_eq!((tensor.shape(), tensor.is_of::<u32>(), tensor.is_of::<i32>()), (&[3, 2][..], true, false));
     assert!(deleted.try_recv().is_err());
     assert_eq!(rig.stream.download(&rig.stream.import_dlpack::<u32>(tensor)?)?, count(6));
     Ok(deleted.recv_timeout(PATIENCE)?)

@@ -32,7 +32,7 @@ __global__ void paint(cudaSurfaceObject_t s, unsigned char blue) {
     surf2Dwrite(make_uchar4(x, y, blue, old.z), s, 4 * x, y, cudaBoundaryModeZero);
 }";
 
-type Fetch = Kernel<(InTexture<u32>, Out<u32>)>;
+type Fetch<const AXES: usize = 0> = Kernel<(InTexture<u32, AXES>, Out<u32>)>;
 
 fn module(rig: &Rig) -> Outcome<Module> {
     rig.needs(Feature::Textures)?;
@@ -94,10 +94,10 @@ fn textures_read_linear_pitched_and_three_axis_memory(rig: &Rig) -> Outcome {
     fetch.launch(stream, 4, (&Texture::new(numbers.slice(128..132)?, Sampling::new())?, &mut out))?;
     assert_eq!(stream.download(&out)?, [128, 129, 130, 131]);
 
-    let line: Fetch = kernel(&module, "line")?;
+    let line: Fetch<1> = kernel(&module, "line")?;
     line.launch(stream, 4, (&Texture::new(array(rig, [3], &[5, 6, 7])?, Sampling::new())?, &mut out))?;
     assert_eq!(stream.download(&out)?, [5, 6, 7, 7]);
-    let diagonal: Fetch = kernel(&module, "diagonal")?;
+    let diagonal: Fetch<3> = kernel(&module, "diagonal")?;
     diagonal.launch(stream, 4, (&Texture::new(array(rig, [3, 3, 3], &count(27))?, Sampling::new())?, &mut out))?;
     assert_eq!(stream.download(&out)?, [0, 13, 26, 26]);
 
@@ -178,6 +178,13 @@ fn a_launch_refuses_what_is_no_texture_of_its_memory(rig: &Rig) -> Outcome {
     assert_fails!(fetch.launch(stream, 4, (&texture, &mut out)), InvalidInput, "has been replaced");
     *texture.memory_mut() = original;
     let image = Array::<u32>::zeros(stream, [4])?;
+    assert_fails!(
+        fetch.launch(stream, 4, (&Texture::new(&image, Sampling::new())?, &mut out)),
+        InvalidInput,
+        "number of axes"
+    );
+    let (paint, mut line) = (kernel::<(OutSurface<[u8; 4]>, u8)>(&module, "paint")?, Array::zeros(stream, [4])?);
+    assert_fails!(paint.launch(stream, 4, (line.surface()?, 0)), InvalidInput, "number of axes");
     // SAFETY: the kernel tests its index against the length, which is that of `out`.
     unsafe {
         assert_fails!(

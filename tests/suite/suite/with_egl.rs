@@ -33,11 +33,14 @@ fn a_frame_is_a_copy_source_and_can_be_registered_again(rig: &Rig) -> Outcome {
         assert_fails!(image.take_plane::<[u8; 4]>(1), InvalidInput, "no plane 1");
         let Plane::Array(array) = image.take_plane::<[u8; 4]>(0)? else { panic!("a renderbuffer is not pitched") };
         assert_fails!(image.take_plane::<[u8; 4]>(0), InvalidInput, "taken already");
-        drop(image);
+        let image = image.unregister().unwrap_err().into_inner();
 
         let mut copy = rig.stream.zeros::<[u8; 4]>(pixels.len())?;
         rig.stream.copy_rect(&mut copy, Rect::new(SIZE), &array, Rect::new(SIZE))?;
         assert!(texels(rig, &array)? == pixels && rig.stream.download(&copy)? == pixels);
+        rig.stream.copy_rect(&mut copy, Rect::new(SIZE), &array, Rect::new(SIZE))?;
+        drop(array);
+        image.unregister()?;
     }
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::ptr;
 use std::sync::{Arc, Mutex};
 
-use gpu_sys::cuda::{CUcontext, CUdevice_attribute, CUresult, Cuda};
+use gpu_sys::cuda::{CUcontext, CUdevice_attribute, CUresult, CUstreamCaptureMode, Cuda};
 use once_cell::sync::OnceCell;
 
 use super::CudaDevice;
@@ -158,6 +158,17 @@ impl CudaContext {
 impl Backend for CudaContext {
     fn health(&self) -> &Arc<Health> {
         &self.health
+    }
+
+    fn is_borrowed(&self) -> bool {
+        !self.is_primary && !self.hold.must_release() && !self.hold.has_keeper()
+    }
+
+    // By default, a wait or a free on any thread breaks another library's capture of a stream.
+    fn prepare_thread(&self) {
+        let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: the pointer is to a local. A driver that lacks the call has no captures either.
+        let _ = unsafe { self.cu.cuThreadExchangeStreamCaptureMode(&mut mode) };
     }
 }
 

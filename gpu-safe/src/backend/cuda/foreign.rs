@@ -69,6 +69,26 @@ impl CudaContext {
                 "this memory is on cuda:{ordinal}, and the context is on cuda:{ours}"
             );
         }
+        let (mut owner, mut is_managed): (CUcontext, c_int) = (ptr::null_mut(), 0);
+        // SAFETY: each attribute has the type of its local, or is a narrower truth value.
+        self.call(|cu| unsafe {
+            cu.cuPointerGetAttribute(
+                (&raw mut owner).cast(),
+                CUpointer_attribute::CU_POINTER_ATTRIBUTE_CONTEXT,
+                address,
+            )?;
+            cu.cuPointerGetAttribute(
+                (&raw mut is_managed).cast(),
+                CUpointer_attribute::CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                address,
+            )
+        })?;
+        // The memory of pools and of virtual address ranges is of no context.
+        ensure!(
+            owner.is_null() || owner == self.handle() || is_managed != 0,
+            WrongContext,
+            "this memory is of another CUDA context: wrap that one first"
+        );
         Ok(())
     }
 }

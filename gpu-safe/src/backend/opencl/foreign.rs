@@ -45,8 +45,8 @@ impl ClContext {
     /// The queue is alive.
     pub(crate) unsafe fn check_queue(&self, queue: cl_command_queue) -> Result<bool> {
         fn ask<T: Pod>(context: &ClContext, queue: cl_command_queue, name: cl_command_queue_info) -> Result<T> {
-            // SAFETY: the outer caller vouches for the queue, and `query` gives as many bytes as it says.
             context.call(|cl| {
+                // SAFETY: the outer caller vouches for the queue, and `query` gives as many bytes as it says.
                 query::value(|size, value, len| unsafe { cl.clGetCommandQueueInfo(queue, name, size, value, len) })
             })
         }

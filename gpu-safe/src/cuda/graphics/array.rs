@@ -41,6 +41,7 @@ const ZEROS_BYTES: usize = 16 << 20;
 pub struct Array<T> {
     memory: Memory,
     extent: [usize; 3],
+    axes: usize,
     /// The block has it too, and so it outlasts the work.
     pub(super) objects: Arc<Objects>,
     texel: PhantomData<T>,
@@ -101,27 +102,29 @@ impl<T: Texel> Array<T> {
         stream.context().parts().timelines.reap();
         let owner = Arc::new(create(stream.context(), three(extent, 0), T::FORMAT).map_err(blame)?);
         // SAFETY: the array has just been made with these sizes, and is cleared before anyone has it.
-        let array = unsafe { Self::over(stream.context(), owner.handle as CUarray, three(extent, 1), owner, true) };
+        let array = unsafe { Self::over(stream.context(), owner.handle as CUarray, three(extent, 0), owner, true) };
         array.clear(stream).map(|()| array)
     }
 
     /// # Safety
-    /// `handle` is an array of `extent` texels of `T` that lives as long as `owner`, and that nothing
+    /// `handle` is an array of `T`, with zero in `sides` for each axis that it lacks, that lives as long as `owner`, and that nothing
     /// else uses meanwhile.
     pub(super) unsafe fn over(
         context: &Context,
         handle: CUarray,
-        extent: [usize; 3],
+        sides: [usize; 3],
         owner: Arc<Owned>,
         is_ours: bool,
     ) -> Self {
+        let (extent, axes) =
+            (sides.map(|side| side.max(1)), sides.iter().rposition(|side| *side != 0).unwrap_or(0) + 1);
         let objects = Arc::new(Objects { surface: OnceCell::new(), owner });
         let (place, shape) =
             (Place { memory: MemHandle(handle as u64), offset: 0 }, [extent[0] * size_of::<T>(), extent[1], extent[2]]);
         let block =
             Block::adopt(context, place, shape.iter().product(), Some(shape), Release::With(Box::new(objects.clone())));
         let memory = context.adopt_bytes(if is_ours { block.counted() } else { block }, BufferOptions::new());
-        Self { memory, extent, objects, texel: PhantomData }
+        Self { memory, extent, axes, objects, texel: PhantomData }
     }
 
     fn clear(&self, stream: &Stream) -> Result<()> {
@@ -143,6 +146,11 @@ impl<T> Array<T> {
     /// Its width, height and depth, with 1 for an axis that it lacks.
     pub fn extent(&self) -> [usize; 3] {
         self.extent
+    }
+
+    /// How many coordinates kernels address it with.
+    pub fn axes(&self) -> usize {
+        self.axes
     }
 
     /// All of it, or as many texels in memory with no padding.
@@ -180,7 +188,7 @@ macro_rules! borrows {
         impl<'a, T: Texel> Lower for $form {
             fn lower(&self) -> Lowered<'_> {
                 let access = Access { span: self.bytes(), write: $write };
-                Lowered::object::<Array<T>>(Value::Object { handle: None, access, owner: None }, false)
+                Lowered::object::<Array<T>>(Value::Object { handle: Err("is an array, not a texture or a surface of it"), access, owner: None }, false)
             }
         }
     )*};

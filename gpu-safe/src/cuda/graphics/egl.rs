@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::fmt;
 use std::ptr;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use gpu_sys::cuda::{CUDA_ARRAY3D_DESCRIPTOR_v2, CUeglColorFormat, CUeglFrame_v1, CUeglFrameType, CUgraphicsResource};
 
@@ -11,20 +11,21 @@ use super::egl_formats::subsampling;
 use super::owned::Owned;
 use super::texel::Format;
 use super::{Array, Texel};
-use crate::error::{Result, ensure, error};
-use crate::memory::Release;
+use crate::error::{Rejected, Result, ensure, error};
+use crate::memory::{Block, Release};
 use crate::{Buffer, BufferOptions, Context, Feature};
 
 /// An `EGLImage` that CUDA can use where it is. It needs [`Feature::EglImages`].
 ///
 /// Its [planes](Self::take_plane) are arrays or buffers like any other. The image is unregistered
-/// once it and they have been dropped and their work is complete: if that was so already, by the
-/// last of those drops. The example `egl_to_nv12` does the whole job.
+/// some time after it and they have been dropped and their work is complete. To know when, call
+/// [`unregister`](Self::unregister). The example `egl_to_nv12` does the whole job.
 #[doc(alias = "cuGraphicsEGLRegisterImage", alias = "CUeglFrame")]
 pub struct EglImage {
     registration: Arc<Owned>,
     frame: Frame,
-    taken: [bool; 3],
+    /// The memory of each plane that has been taken.
+    taken: [Option<Weak<Block>>; 3],
     context: Context,
 }
 
@@ -37,11 +38,13 @@ unsafe impl Sync for Frame {}
 
 /// One plane of an [`EglImage`], in the layout that the driver chose.
 #[derive(Debug)]
+#[non_exhaustive]
 pub enum Plane<T> {
     /// The usual layout on a graphics card.
     Array(Array<T>),
     /// Rows in linear memory, for [`Texture::pitched`](super::Texture::pitched) and
     /// [`Rect::row_pitch`](crate::Rect::row_pitch).
+    #[non_exhaustive]
     Pitched {
         /// From the first texel to the last.
         buffer: Buffer<T>,
@@ -78,7 +81,7 @@ impl EglImage {
         Ok(Self {
             registration: Arc::new(registration),
             frame: Frame(frame),
-            taken: [false; 3],
+            taken: Default::default(),
             context: context.clone(),
         })
     }
@@ -110,14 +113,39 @@ impl EglImage {
         self.context.parts().health.check()?;
         let count = self.plane_count();
         ensure!(index < count, InvalidInput, "there is no plane {index} in an image of {count}");
-        ensure!(!self.taken[index], InvalidInput, "plane {index} has been taken already");
+        ensure!(self.taken[index].is_none(), InvalidInput, "plane {index} has been taken already");
         let plane = match self.frame.0.frameType {
             CUeglFrameType::CU_EGL_FRAME_TYPE_ARRAY => self.array(index)?,
             CUeglFrameType::CU_EGL_FRAME_TYPE_PITCH => self.pitched(index)?,
             other => return Err(error!(Unsupported, "this frame has the unknown layout {}", other.0)),
         };
-        self.taken[index] = true;
+        let span = match &plane {
+            Plane::Array(array) => array.bytes(),
+            Plane::Pitched { buffer, .. } => buffer.bytes(),
+        };
+        self.taken[index] = span.memory().block().map(Arc::downgrade);
         Ok(plane)
+    }
+
+    /// Waits for the context's work and unregisters the image, which may then be destroyed. It is
+    /// refused while a plane, or a graph that uses one, has not been dropped.
+    #[doc(alias = "cuGraphicsUnregisterResource")]
+    pub fn unregister(mut self) -> Result<(), Rejected<Self>> {
+        if let Some(index) =
+            self.taken.iter().position(|plane| plane.as_ref().is_some_and(|plane| plane.strong_count() != 0))
+        {
+            let error = error!(InvalidInput, "plane {index} is still in use: drop it, and its textures and graphs");
+            return Err(Rejected::new(error, self));
+        }
+        // Another thread may be the one that notices the end of a plane's work, and releases it.
+        while Arc::get_mut(&mut self.registration).is_none() {
+            let parts = self.context.parts();
+            if let Err(error) = parts.health.check().and_then(|()| parts.timelines.synchronize()) {
+                return Err(Rejected::new(error, self));
+            }
+            std::thread::yield_now();
+        }
+        Ok(())
     }
 
     fn array<T: Texel>(&self, index: usize) -> Result<Plane<T>> {
@@ -126,7 +154,7 @@ impl EglImage {
         // SAFETY: the registration keeps the array, and the pointer is to a local.
         self.registration.cuda.call(|cu| unsafe { cu.cuArray3DGetDescriptor_v2(&mut found, handle) })?;
         ensure_format::<T>(index, Format { channel: found.Format, channels: found.NumChannels })?;
-        let extent = [found.Width, found.Height, found.Depth].map(|side| side.max(1));
+        let extent = [found.Width, found.Height, found.Depth];
         // SAFETY: the driver has just told its type and sizes, and the plane is given only once.
         Ok(Plane::Array(unsafe { Array::over(&self.context, handle, extent, self.registration.clone(), false) }))
     }

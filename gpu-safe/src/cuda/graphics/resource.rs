@@ -32,10 +32,6 @@ fn start(span: Span<'_>) -> Result<CUdeviceptr> {
     Ok(start)
 }
 
-pub(super) fn is_linear(resource: &CUDA_RESOURCE_DESC_v1) -> bool {
-    resource.resType == CUresourcetype::CU_RESOURCE_TYPE_LINEAR
-}
-
 pub(super) fn array(array: CUarray) -> CUDA_RESOURCE_DESC_v1 {
     let mut resource = of_type(CUresourcetype::CU_RESOURCE_TYPE_ARRAY);
     resource.res.array.hArray = array;

@@ -16,12 +16,13 @@ pub struct Surface<'a, T> {
     handle: CUsurfObject,
 }
 
-/// In a [`Kernel`](crate::Kernel)'s signature, one `cudaSurfaceObject_t`, which takes a [`Surface`].
+/// In a [`Kernel`](crate::Kernel)'s signature, one `cudaSurfaceObject_t`, which takes a [`Surface`]
+/// of `T` with so many axes: 2 for `surf2Dwrite`.
 ///
 /// No size comes with it, so for the promise of [`Module::kernel`](crate::Module::kernel) to hold,
 /// the kernel must use `cudaBoundaryModeZero` or `cudaBoundaryModeClamp`, and whole texels.
 #[derive(Debug)]
-pub struct OutSurface<T>(PhantomData<fn() -> T>);
+pub struct OutSurface<T, const AXES: usize = 2>(PhantomData<fn() -> T>);
 
 impl<T: Texel> Array<T> {
     /// The array as a kernel's argument, for `surf2Dwrite` and the like. Only the first call for an
@@ -54,14 +55,15 @@ macro_rules! arguments {
     ($($form:ty),*) => {$(
         impl<'a, 's, T: Texel> Lower for $form {
             fn lower(&self) -> Lowered<'_> {
-                let value = Value::Object { handle: Some(&self.handle), access: self.array.bytes().write(), owner: None };
+                let value = Value::Object { handle: Ok(&self.handle), access: self.array.bytes().write(), owner: None };
                 Lowered::object::<Surface<'_, T>>(value, true)
             }
         }
 
-        impl<'a, 's, T: Texel> Bind<$form> for OutSurface<T> {
+        impl<'a, 's, T: Texel, const AXES: usize> Bind<$form> for OutSurface<T, AXES> {
             fn bind<'b>(argument: &'b $form) -> Lowered<'b> {
-                argument.lower()
+                let why = "is a surface with another number of axes than its `OutSurface`";
+                if argument.array.axes() == AXES { argument.lower() } else { argument.lower().refused(why) }
             }
         }
     )*};
@@ -69,7 +71,7 @@ macro_rules! arguments {
 
 arguments!(Surface<'s, T>, &'a mut Surface<'s, T>);
 
-impl<T: Texel> Declare for OutSurface<T> {
+impl<T: Texel, const AXES: usize> Declare for OutSurface<T, AXES> {
     fn declare(all: &mut Vec<Declared>) {
         all.push(Declared::object::<Self>());
     }

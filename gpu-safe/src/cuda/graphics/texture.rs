@@ -25,10 +25,12 @@ pub trait TextureMemory: Sealed {
 
 pub trait Sealed {
     fn span(&self) -> Span<'_>;
+    /// Zero for linear memory.
+    fn count_axes(&self) -> usize;
 }
 
 macro_rules! memory {
-    ($($form:ty),*) => {$(
+    ($axes:expr; $($form:ty),*) => {$(
         impl<T: Texel> TextureMemory for $form {
             type Texel = T;
         }
@@ -37,11 +39,16 @@ macro_rules! memory {
             fn span(&self) -> Span<'_> {
                 self.bytes()
             }
+
+            fn count_axes(&self) -> usize {
+                $axes(self)
+            }
         }
     )*};
 }
 
-memory!(Array<T>, &Array<T>, Arc<Array<T>>, Buffer<T>, &Buffer<T>, Arc<Buffer<T>>, Slice<'_, T>);
+memory!(Array::axes; Array<T>, &Array<T>, Arc<Array<T>>);
+memory!(|_| 0; Buffer<T>, &Buffer<T>, Arc<Buffer<T>>, Slice<'_, T>);
 
 /// Memory with a [`Sampling`]. A kernel takes `&texture` as its `cudaTextureObject_t`, and that is
 /// ordered as a read of the memory.
@@ -75,15 +82,18 @@ pub struct Texture<M> {
     /// An [`Object`]. It comes before `memory`, so that a buffer can go back to the cache.
     object: Arc<dyn Send + Sync>,
     handle: CUtexObject,
+    axes: usize,
     /// The address of the block that the object reads, and the range of it.
     made_for: (usize, usize, usize),
     memory: M,
 }
 
 /// In a [`Kernel`](crate::Kernel)'s signature, one `cudaTextureObject_t`, which takes a borrowed
-/// [`Texture`] of `T`. The hardware keeps each read inside the texture.
+/// [`Texture`] of `T` with so many axes: 2 for `tex2D`, and 0 for `tex1Dfetch` on linear memory.
+///
+/// The hardware keeps each read inside the texture. A [`Sampling`] changes only what values are read.
 #[derive(Debug)]
-pub struct InTexture<T>(PhantomData<fn() -> T>);
+pub struct InTexture<T, const AXES: usize = 2>(PhantomData<fn() -> T>);
 
 /// A texture object, which is destroyed after the work on the memory that it reads.
 struct Object(Option<Owned>, Arc<Block>);
@@ -107,18 +117,21 @@ impl<M: TextureMemory> Texture<M> {
     ///
     /// A slice must start at a multiple of [`pitch_alignment`](crate::Limits::pitch_alignment).
     pub fn new(memory: M, sampling: Sampling) -> Result<Self, Rejected<M>> {
-        Self::create(memory, sampling, |span| resource::whole(span, M::Texel::FORMAT, size_of::<M::Texel>()))
+        Self::create(memory.count_axes(), memory, sampling, |span| {
+            resource::whole(span, M::Texel::FORMAT, size_of::<M::Texel>())
+        })
     }
 
     /// A texture of `[width, height]` over linear memory whose rows are `pitch` elements apart, as
     /// [`Stream::pitched`](crate::Stream::pitched) makes it. Kernels read it with `tex2D`.
     pub fn pitched(memory: M, extent: [usize; 2], pitch: usize, sampling: Sampling) -> Result<Self, Rejected<M>> {
-        Self::create(memory, sampling, |span| {
+        Self::create(2, memory, sampling, |span| {
             resource::pitched(span, M::Texel::FORMAT, size_of::<M::Texel>(), extent, pitch)
         })
     }
 
     fn create(
+        axes: usize,
         memory: M,
         sampling: Sampling,
         describe: impl FnOnce(Span<'_>) -> Result<CUDA_RESOURCE_DESC_v1>,
@@ -128,7 +141,7 @@ impl<M: TextureMemory> Texture<M> {
             let block = span.memory().block().filter(|_| span.bytes() != 0);
             let block = block.ok_or_else(|| error!(InvalidInput, "a texture can't be empty"))?;
             let (resource, mut handle) = (describe(span)?, 0);
-            let sampling = sampling.describe(M::Texel::FORMAT, resource::is_linear(&resource))?;
+            let sampling = sampling.describe(M::Texel::FORMAT, axes == 0)?;
             span.memory().context().parts().timelines.reap();
             // SAFETY: the resource is inside the block, which the object keeps. The pointers are to
             // locals, and the calls are a pair.
@@ -142,7 +155,7 @@ impl<M: TextureMemory> Texture<M> {
             Ok((Arc::new(Object(Some(owned), block.clone())), handle, identity(span)))
         });
         match created {
-            Ok((object, handle, made_for)) => Ok(Self { object, handle, made_for, memory }),
+            Ok((object, handle, made_for)) => Ok(Self { object, handle, axes, made_for, memory }),
             Err(error) => Err(Rejected::new(error, memory)),
         }
     }
@@ -174,20 +187,23 @@ impl<M> Texture<M> {
 impl<M: TextureMemory> Lower for &Texture<M> {
     fn lower(&self) -> Lowered<'_> {
         let span = self.memory.span();
-        let handle = (identity(span) == self.made_for).then_some(&self.handle);
+        let handle = (identity(span) == self.made_for)
+            .then_some(&self.handle)
+            .ok_or("is a texture whose memory has been replaced: make a new one");
         Lowered::object::<Texture<M>>(Value::Object { handle, access: span.read(), owner: Some(&self.object) }, true)
     }
 }
 
-impl<T: Texel> Declare for InTexture<T> {
+impl<T: Texel, const AXES: usize> Declare for InTexture<T, AXES> {
     fn declare(all: &mut Vec<Declared>) {
         all.push(Declared::object::<Self>());
     }
 }
 
-impl<'a, M: TextureMemory> Bind<&'a Texture<M>> for InTexture<M::Texel> {
+impl<'a, M: TextureMemory, const AXES: usize> Bind<&'a Texture<M>> for InTexture<M::Texel, AXES> {
     fn bind<'b>(argument: &'b &'a Texture<M>) -> Lowered<'b> {
-        argument.lower()
+        let why = "is a texture with another number of axes than its `InTexture`, for which linear memory has 0";
+        if argument.axes == AXES { argument.lower() } else { argument.lower().refused(why) }
     }
 }
 

@@ -21,13 +21,16 @@ EXPORT int cuStreamGetCtx(void *handle, object **owner) {
     return 0;
 }
 
-/* Only the device's ordinal. */
-EXPORT int cuPointerGetAttribute(int *ordinal, int which, char *address) {
+EXPORT int cuPointerGetAttribute(void *value, int which, char *address) {
     IN_CONTEXT();
     object *memory = holding(MEMORY, address, 1);
-    if (which != 9 || !memory) return INVALID_VALUE;
-    *ordinal = memory->device - devices;
-    return 0;
+    if (!memory) return INVALID_VALUE;
+    switch (which) {
+    case 1: *(object **)value = memory->context; return 0;
+    case 8: *(int *)value = 0; return 0; /* whether it is managed */
+    case 9: *(int *)value = memory->device - devices; return 0;
+    default: return INVALID_VALUE;
+    }
 }
 
 /* Everything here is memory to the core, which so notices a leak, a second release or an early one. */

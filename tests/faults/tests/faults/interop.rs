@@ -80,8 +80,8 @@ fn a_pitched_frame_has_planes_that_keep_it_registered(lab: &Lab) -> Outcome {
     let mut image = unsafe { EglImage::register(stream.context(), dangling_mut())? };
     assert_fails!(image.take_plane::<u8>(1), InvalidInput, "`[u8; 2]`, not `u8`");
     let (
-        Plane::Pitched { buffer: luma, extent: [6, 4], pitch: 512 },
-        Plane::Pitched { buffer: chroma, extent: [3, 2], pitch: 256 },
+        Plane::Pitched { buffer: luma, extent: [6, 4], pitch: 512, .. },
+        Plane::Pitched { buffer: chroma, extent: [3, 2], pitch: 256, .. },
     ) = (image.take_plane::<u8>(0)?, image.take_plane::<[u8; 2]>(1)?)
     else {
         panic!("the planes have other layouts")

@@ -11,7 +11,7 @@ use gpu_test::{Outcome, assert_fails};
 cases! {
     [CUDA] => {
         a_borrowed_context_can_be_destroyed_after_the_last_drop,
-        the_last_drop_unregisters_an_image_whose_work_is_complete,
+        an_image_is_unregistered_when_that_call_returns,
         a_consumer_may_destroy_its_stream_before_the_tensor,
         memory_of_another_cuda_context_is_refused,
     }
@@ -40,21 +40,17 @@ fn a_borrowed_context_can_be_destroyed_after_the_last_drop(lab: &Lab) -> Outcome
     Ok(())
 }
 
-/// The raw wait stands for a fence of Vulkan's, which the library does not see either.
-fn the_last_drop_unregisters_an_image_whose_work_is_complete(lab: &Lab) -> Outcome {
-    let (cu, stream) = (Cuda::load()?, lab.stream()?);
-    for round in 0..ROUNDS {
+fn an_image_is_unregistered_when_that_call_returns(lab: &Lab) -> Outcome {
+    let stream = lab.stream()?;
+    for round in 1..=ROUNDS {
         // SAFETY: the fake takes any pointer for an image.
-        let plane = unsafe { EglImage::register(stream.context(), dangling_mut())? }.take_plane::<u8>(0)?;
-        let Plane::Pitched { mut buffer, .. } = plane else { panic!("the plane has another layout") };
+        let mut image = unsafe { EglImage::register(stream.context(), dangling_mut())? };
+        let Plane::Pitched { mut buffer, .. } = image.take_plane::<u8>(0)? else { panic!("the plane is not pitched") };
         stream.fill(&mut buffer, 1)?;
-        // SAFETY: the stream is alive.
-        unsafe { cu.cuStreamSynchronize(stream.cuda_handle()?)? };
-        let last_drop = lab.fake().calls_of(|| {
-            drop(buffer);
-            Ok(())
-        })?;
-        assert_eq!(last_drop.count("cuGraphicsUnregisterResource"), 1, "in round {round}");
+        let image = image.unregister().unwrap_err().into_inner();
+        drop(buffer);
+        image.unregister()?;
+        assert_eq!(lab.fake().calls().count("cuGraphicsUnregisterResource"), round);
     }
     Ok(())
 }
@@ -66,7 +62,8 @@ fn a_consumer_may_destroy_its_stream_before_the_tensor(lab: &Lab) -> Outcome {
     // SAFETY: the fake checks each handle before it uses it.
     let tensor = unsafe {
         cu.cuStreamCreateWithPriority(&mut raw, 1, 0)?;
-        let tensor = stream.context().cuda_wrap_stream(raw, Ownership::Borrowed)?.export_dlpack(buffer, &[4])?;
+        let mut tensor = stream.context().cuda_wrap_stream(raw, Ownership::Borrowed)?.export_dlpack(buffer, &[4])?;
+        tensor.release_stream();
         cu.cuStreamSynchronize(raw)?;
         cu.cuStreamDestroy_v2(raw)?;
         tensor
