@@ -79,6 +79,7 @@ fn produce(
 fn an_exported_tensor_describes_the_buffer_where_it_is(rig: &Rig) -> Outcome {
     let buffer = rig.stream.upload(&count(24))?;
     let (data, raw) = (handle(rig, &buffer)?, rig.stream.export_dlpack(buffer, &[2, 3, 4])?.into_raw());
+    let in_use = || rig.context.cache_stats().reserved_bytes() - rig.context.cache_stats().cached_bytes();
     // SAFETY: it is such a structure, with three axes.
     unsafe {
         let tensor = raw.cast::<Managed>().as_ref();
@@ -86,10 +87,11 @@ fn an_exported_tensor_describes_the_buffer_where_it_is(rig: &Rig) -> Outcome {
         assert_eq!((tensor.version[0], tensor.flags, tensor.data, tensor.byte_offset), (1, 0, data, 0));
         assert_eq!((tensor.device, tensor.rank, tensor.element), ([kind, rig.device.ordinal() as i32], 3, U32));
         assert_eq!((*tensor.shape.cast::<[i64; 3]>(), *tensor.strides.cast::<[i64; 3]>()), ([2, 3, 4], [12, 4, 1]));
-        assert_eq!(rig.context.cache_stats().cached_bytes(), 0);
+        assert_ne!(in_use(), 0);
         tensor.deleter.unwrap()(raw.as_ptr().cast());
     }
-    assert_ne!(rig.context.cache_stats().cached_bytes(), 0);
+    rig.context.synchronize()?;
+    assert_eq!(in_use(), 0);
     Ok(())
 }
 

@@ -53,12 +53,16 @@ fn fills_of_any_pattern_are_right_far_into_a_buffer(rig @ Rig { stream, .. }: &R
         stream.fill(buffer.slice_mut(start..start + 7 * N)?.cast::<[u8; N]>()?, value)?;
         let expected = [&[0xff][..], &value.repeat(7), &[0xff]].concat();
         assert_eq!(stream.download(buffer.slice(start - 1..=start + 7 * N)?)?, expected, "{N} bytes at {start}");
+        let (rows, (front, back)) = (Rect::new([N, 2]).row_pitch(3 * N), buffer.split_at_mut(start + 7 * N)?);
+        stream.copy_rect(back, rows, front.slice(start..)?, rows)?;
+        assert_eq!(stream.download(buffer.slice(start + 10 * N..start + 11 * N)?)?, value, "{N} bytes at {start}");
         Ok(())
     }
     rig.needs_gpu()?;
-    needs_buffer(rig, 5 << 30)?;
-    let mut buffer = stream.zeros::<u8>((4 << 30) + 5001)?;
-    for near in [2 << 30, 3 << 30, 4 << 30, (4 << 30) + 2048] {
+    needs_buffer(rig, 17 << 30)?;
+    let mut buffer = stream.zeros::<u8>((16 << 30) + 5001)?;
+    assert_eq!(stream.reduce(gpu_safe::ReduceOp::Max, &buffer)?, 0);
+    for near in [2 << 30, 3 << 30, 4 << 30, (4 << 30) + 2048, 8 << 30, 16 << 30, (16 << 30) + 2048] {
         [fill::<1>, fill::<2>, fill::<3>, fill::<4>, fill::<8>, fill::<16>, fill::<32>, fill::<128>]
             .into_iter()
             .try_for_each(|fill| fill(stream, &mut buffer, near))?;
