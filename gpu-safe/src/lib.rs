@@ -93,6 +93,7 @@ pub use stream::{Queue, Stream, StreamOptions};
 #[cfg(doctest)]
 #[doc = concat!(
     include_str!("../../README.md"),
+    include_str!("../../docs/guide.md"),
     include_str!("../../docs/memory.md"),
     include_str!("../../docs/kernels.md"),
     include_str!("../../docs/reductions.md"),
