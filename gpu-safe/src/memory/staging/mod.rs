@@ -29,8 +29,8 @@ const SLOTS_OF_ONE_COPY: usize = 8;
 /// Below these sizes the driver's own way is as fast.
 const LEAST_STAGED_READ: usize = 16 << 10;
 const LEAST_STAGED_WRITE: usize = 4 << 20;
-/// A shorter copy is over before a helper has woken. A longer one gets a thread for each quarter of this.
-const LEAST_SHARED: usize = 1 << 20;
+/// A shorter copy is over before helpers have woken and repaid that.
+const LEAST_SHARED: usize = 3 << 20;
 /// Writes up to the first size are set aside on the heap and those up to the second in page-locked
 /// memory, so that they don't block.
 const TINY_WRITE_BYTES: usize = 16 << 10;
@@ -142,7 +142,7 @@ impl Stream {
             // SAFETY: the caller vouches for `host`.
             return unsafe { self.transfer_and_wait(access, access.with_host(host)) };
         }
-        let helpers = if bytes < LEAST_SHARED { 0 } else { (bytes / (LEAST_SHARED / 4)).min(staging.threads) - 1 };
+        let helpers = if bytes < LEAST_SHARED { 0 } else { staging.threads - 1 };
         let (device, side) = (access.span.place(), HostSide { start: host, bytes, is_source: access.write, is_fresh });
         // SAFETY: the caller vouches for `host`. The slots are idle, and after an error the stream keeps them.
         let copied =
