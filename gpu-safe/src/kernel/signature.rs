@@ -97,10 +97,10 @@ fn with_length<T>(lowered: Lowered<'_>) -> Lowered<'_> {
     Lowered { length: Some((bytes / size_of::<T>()) as u64), ..lowered }
 }
 
-impl<'a, T: Pod, A: Readable<'a, T> + Lower> Bind<A> for In<T> {
+impl<'a, T: Pod, A: Readable<'a, T>> Bind<A> for In<T> {
     #[inline]
     fn bind(argument: &A) -> Lowered<'_> {
-        with_length::<T>(argument.lower())
+        with_length::<T>(Lowered::memory::<T>(argument.peek_span(), false))
     }
 }
 

@@ -166,15 +166,36 @@ pub trait Lends<'a> {
     fn span(self) -> Span<'a>;
 }
 
+pub trait Peeks {
+    fn peek_span(&self) -> Span<'_>;
+}
+
 /// Device memory that a call reads: `&Buffer<T>` or a [`Slice`].
+///
+/// In generic code, `into` gives the `Slice`, for its length or a part of it.
+///
+/// ```
+/// use gpu_safe::{Pod, Readable, Result, Slice, Stream};
+///
+/// fn last<'a, T: Pod>(stream: &Stream, x: impl Readable<'a, T>) -> Result<Option<T>> {
+///     let x: Slice<T> = x.into();
+///     x.len().checked_sub(1).map(|at| stream.get(x, at)).transpose()
+/// }
+/// # let stream = gpu_safe::Context::global()?.stream()?;
+/// assert_eq!(last(&stream, &stream.upload(&[1, 2, 3])?)?, Some(3));
+/// # Ok::<(), gpu_safe::Error>(())
+/// ```
 #[diagnostic::on_unimplemented(
     note = "a source is `&Buffer<T>` or a `Slice<T>` whose elements are initialised and `Pod`"
 )]
-pub trait Readable<'a, T: Pod>: Lends<'a> + Elements<T> {}
+pub trait Readable<'a, T: Pod>: Copy + Into<Slice<'a, T>> + RectReadable<'a, T> + Peeks {}
 
 /// Device memory that a call overwrites: `&mut Buffer<T>` or a [`SliceMut`], also of `MaybeUninit<T>`.
+///
+/// Generic code can only pass it on. To ask its length, or to give it to a kernel, which may read
+/// it, take `impl Into<SliceMut<T>>` instead.
 #[diagnostic::on_unimplemented(note = "a destination is `&mut Buffer<T>` or a `SliceMut<T>`")]
-pub trait Writable<'a, T: Pod>: Lends<'a> + Overwrites<T> {}
+pub trait Writable<'a, T: Pod>: RectWritable<'a, T> {}
 
 /// What a rectangle is read from: anything [`Readable`], or a borrowed `cuda::Array`.
 pub trait RectReadable<'a, T: Pod>: Lends<'a> + Elements<T> {}
@@ -193,6 +214,13 @@ macro_rules! lend {
             fn span(self) -> Span<'a> {
                 let $this = self;
                 $span
+            }
+        }
+
+        impl<'a, T> Peeks for $form {
+            #[inline]
+            fn peek_span(&self) -> Span<'_> {
+                self.bytes()
             }
         }
     )*};

@@ -178,6 +178,18 @@ impl<'a, T> From<&'a Buffer<T>> for Slice<'a, T> {
     }
 }
 
+impl<'a, T> From<&Slice<'a, T>> for Slice<'a, T> {
+    fn from(slice: &Slice<'a, T>) -> Self {
+        *slice
+    }
+}
+
+impl<'a, T> From<&'a SliceMut<'_, T>> for Slice<'a, T> {
+    fn from(slice: &'a SliceMut<'_, T>) -> Self {
+        slice.as_slice()
+    }
+}
+
 impl<'a, T> From<&'a mut Buffer<T>> for SliceMut<'a, T> {
     fn from(buffer: &'a mut Buffer<T>) -> Self {
         buffer.as_mut_slice()

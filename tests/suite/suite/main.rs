@@ -8,6 +8,7 @@ mod compile_cache;
 mod cuda_launches;
 mod devices;
 mod dlpack;
+mod downstream;
 mod events;
 mod fills;
 mod graphs;
@@ -72,6 +73,7 @@ fn main() -> std::process::ExitCode {
         compile_cache::CASES,
         sessions::CASES,
         graphs::CASES,
+        downstream::CASES,
         lending::CASES,
         with_cudarc::CASES,
         with_opencl3::CASES,

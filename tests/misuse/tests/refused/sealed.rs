@@ -2,11 +2,11 @@
 
 refused! {
     implementing_readable: "E0277", "Lends",
-        { struct Mine; impl<'a> Readable<'a, f32> for Mine {} }
+        { struct Mine; impl<'a> RectReadable<'a, f32> for Mine {} impl<'a> Readable<'a, f32> for Mine {} }
         { fn takes<'a>(_: impl Readable<'a, f32>) {} }
 
     implementing_writable: "E0277", "Lends",
-        { struct Mine; impl<'a> Writable<'a, f32> for Mine {} }
+        { struct Mine; impl<'a> RectWritable<'a, f32> for Mine {} impl<'a> Writable<'a, f32> for Mine {} }
         { fn takes<'a>(_: impl Writable<'a, f32>) {} }
 
     reading_a_buffer_as_ones_own_type: "E0277", "Elements",
@@ -14,6 +14,7 @@ refused! {
             #[derive(Clone, Copy)] struct Mine(u64);
             unsafe impl bytemuck::Zeroable for Mine {}
             unsafe impl Pod for Mine {}
+            impl<'a> RectReadable<'a, Mine> for &'a Buffer<u8> {}
             impl<'a> Readable<'a, Mine> for &'a Buffer<u8> {}
         }
         {
