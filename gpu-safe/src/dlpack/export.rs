@@ -79,7 +79,7 @@ impl Stream {
     /// that long, call [`Tensor::release_stream`].
     pub fn export_dlpack<T: Number>(&self, buffer: Buffer<T>, shape: &[usize]) -> Result<Tensor, Rejected<Buffer<T>>> {
         match axes(shape, buffer.len()).and_then(|axes| self.lend(&[buffer.bytes().write()], || Ok(axes))) {
-            Ok(axes) => Ok(self.export(buffer.into_memory(), axes, T::KIND.0)),
+            Ok(axes) => Ok(self.export(buffer.into_memory(), axes, T::SEALED_KIND.0)),
             Err(error) => Err(Rejected::new(error, buffer)),
         }
     }

@@ -94,7 +94,7 @@ impl Stream {
 
     fn check_tensor<T: Number>(&self, tensor: &Tensor) -> Result<(Place, usize, BufferOptions)> {
         self.live("importing a tensor")?;
-        let (view, wanted) = (tensor.writable_view()?, Element::of(T::KIND.0));
+        let (view, wanted) = (tensor.writable_view()?, Element::of(T::SEALED_KIND.0));
         self.context().ensure_has_tensor(view.device)?;
         ensure!(view.element == wanted, InvalidInput, "this tensor has elements of {}, not {wanted}", view.element);
         let shape = tensor.axes(view, view.shape);

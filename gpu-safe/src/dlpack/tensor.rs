@@ -105,7 +105,7 @@ impl Tensor {
 
     /// Whether its elements are `T`.
     pub fn is_of<T: Number>(&self) -> bool {
-        self.view().is_ok_and(|(view, _)| view.element == Element::of(T::KIND.0))
+        self.view().is_ok_and(|(view, _)| view.element == Element::of(T::SEALED_KIND.0))
     }
 
     /// The length of each axis. It is empty for a single value, and for a version that is unknown.

@@ -46,14 +46,14 @@ impl Communicator {
     /// integers, bitwise operations, and `Min` and `Max` of floats.
     #[doc(alias = "ncclAllReduce")]
     pub fn all_reduce<'a, T: Number>(&mut self, op: ReduceOp, data: impl Into<SliceMut<'a, T>>) -> Result<()> {
-        self.reduce_bytes(op, T::KIND.0, data.into().bytes(), None)
+        self.reduce_bytes(op, T::SEALED_KIND.0, data.into().bytes(), None)
     }
 
     /// As [`all_reduce`](Self::all_reduce), with the result on `root` alone. The other ranks'
     /// `data` stays as it is.
     #[doc(alias = "ncclReduce")]
     pub fn reduce<'a, T: Number>(&mut self, op: ReduceOp, data: impl Into<SliceMut<'a, T>>, root: usize) -> Result<()> {
-        self.reduce_bytes(op, T::KIND.0, data.into().bytes(), Some(root))
+        self.reduce_bytes(op, T::SEALED_KIND.0, data.into().bytes(), Some(root))
     }
 
     /// Copies `data` of `root` to `data` of every other rank.
@@ -87,7 +87,7 @@ impl Communicator {
         dst: impl Writable<'d, T>,
         src: impl Readable<'s, T>,
     ) -> Result<()> {
-        self.scatter_bytes(op, T::KIND.0, dst.span(), src.span())
+        self.scatter_bytes(op, T::SEALED_KIND.0, dst.span(), src.span())
     }
 
     /// Admits both, and checks that `whole` has a `part` for each rank.

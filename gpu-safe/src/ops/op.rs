@@ -46,7 +46,8 @@ pub trait Number: Pod + Send + Sync + Sealed {}
 pub struct Kind(pub(crate) Scalar);
 
 pub trait Sealed {
-    const KIND: Kind;
+    /// A plainer name would clash with the constants of other crates' subtraits of `Number`.
+    const SEALED_KIND: Kind;
 }
 
 macro_rules! numbers {
@@ -54,7 +55,7 @@ macro_rules! numbers {
         impl Number for $rust {}
 
         impl Sealed for $rust {
-            const KIND: Kind = Kind(Scalar::$scalar);
+            const SEALED_KIND: Kind = Kind(Scalar::$scalar);
         }
     )*};
 }

@@ -30,7 +30,7 @@ impl Stream {
         dst: impl Into<SliceMut<'d, T>>,
         src: impl Readable<'s, T>,
     ) -> Result<()> {
-        self.reduce_spans_into(op, T::KIND.0, dst.into().bytes(), src.span())
+        self.reduce_spans_into(op, T::SEALED_KIND.0, dst.into().bytes(), src.span())
     }
 
     /// `scalar` is of a [`Number`]. The spans are whole, initialised elements of it, and
@@ -65,7 +65,7 @@ impl Stream {
     #[doc(alias = "sum", alias = "fold")]
     pub fn reduce<'a, T: Number>(&self, op: ReduceOp, src: impl Readable<'a, T>) -> Result<T> {
         let mut value = T::zeroed();
-        self.reduce_to_host(op, T::KIND.0, bytemuck::bytes_of_mut(&mut value), src.span()).map(|()| value)
+        self.reduce_to_host(op, T::SEALED_KIND.0, bytemuck::bytes_of_mut(&mut value), src.span()).map(|()| value)
     }
 
     fn reduce_to_host(&self, op: ReduceOp, scalar: Scalar, host: &mut [u8], src: Span<'_>) -> Result<()> {
@@ -95,6 +95,6 @@ impl Stream {
         dst: impl Writable<'d, T>,
         src: impl Readable<'s, T>,
     ) -> Result<()> {
-        Reducer::new(self.context(), op, T::KIND.0)?.fold(self, dst.span(), src.span())
+        Reducer::new(self.context(), op, T::SEALED_KIND.0)?.fold(self, dst.span(), src.span())
     }
 }

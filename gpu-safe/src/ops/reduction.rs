@@ -43,7 +43,7 @@ impl<T: Number> Reduction<T> {
     /// Prepares to combine `len` elements into a destination's, from its element `dst_offset` on.
     pub fn new(context: &Context, op: ReduceOp, len: usize, dst_offset: usize) -> Result<Self> {
         context.parts().health.check()?;
-        let reducer = Reducer::new(context, op, T::KIND.0)?;
+        let reducer = Reducer::new(context, op, T::SEALED_KIND.0)?;
         let too_far =
             || error!(InvalidInput, "{len} elements from element {dst_offset} are more than any memory holds");
         let end = dst_offset.checked_add(len).filter(|end| byte_size::<T>(*end).is_ok()).ok_or_else(too_far)?;

@@ -37,3 +37,15 @@ fn errors_can_be_boxed_and_sent() {
     fn check<T: std::error::Error + Send + Sync + 'static>() {}
     assert_all!(check: Error, Rejected<Vec<f32>>, Rejected<Buffer<f32>>);
 }
+
+#[test]
+fn a_subtrait_of_number_can_have_a_constant_named_kind() {
+    trait Element: Number {
+        const KIND: u8 = 7;
+    }
+    impl Element for f32 {}
+    fn kind<T: Element>() -> u8 {
+        T::KIND
+    }
+    assert_eq!(kind::<f32>(), 7);
+}

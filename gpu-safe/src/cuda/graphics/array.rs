@@ -93,14 +93,15 @@ impl<T: Texel> Array<T> {
     /// `stream`. Kernels address it with as many coordinates. No axis may be empty.
     #[doc(alias = "cuArrayCreate", alias = "cuArray3DCreate")]
     pub fn zeros<const N: usize>(stream: &Stream, extent: [usize; N]) -> Result<Self> {
-        let blame = |error: Error| error.during(format_args!("could not make an array of {extent:?} {}", T::FORMAT));
+        let blame =
+            |error: Error| error.during(format_args!("could not make an array of {extent:?} {}", T::SEALED_FORMAT));
         stream.live("making an array")?;
         ensure!(!extent.contains(&0), InvalidInput, "an array of {extent:?} has an empty axis");
         let len = extent.into_iter().try_fold(1, usize::checked_mul);
         byte_size::<T>(len.ok_or_else(|| blame(error!(InvalidInput, "that is more than any memory holds")))?)?;
         // Arrays that were dropped since the last call are released here.
         stream.context().parts().timelines.reap();
-        let owner = Arc::new(create(stream.context(), three(extent, 0), T::FORMAT).map_err(blame)?);
+        let owner = Arc::new(create(stream.context(), three(extent, 0), T::SEALED_FORMAT).map_err(blame)?);
         // SAFETY: the array has just been made with these sizes, and is cleared before anyone has it.
         let array = unsafe { Self::over(stream.context(), owner.handle as CUarray, three(extent, 0), owner, true) };
         array.clear(stream).map(|()| array)

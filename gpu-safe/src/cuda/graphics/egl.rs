@@ -190,7 +190,7 @@ impl EglImage {
 }
 
 fn ensure_format<T: Texel>(index: usize, found: Format) -> Result<()> {
-    ensure!(found == T::FORMAT, InvalidInput, "plane {index} has texels of {found}, not {}", T::FORMAT);
+    ensure!(found == T::SEALED_FORMAT, InvalidInput, "plane {index} has texels of {found}, not {}", T::SEALED_FORMAT);
     Ok(())
 }
 

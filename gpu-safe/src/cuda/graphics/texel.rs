@@ -13,7 +13,7 @@ use gpu_sys::cuda::CUarray_format;
 pub trait Texel: Pod + Sealed {}
 
 pub trait Sealed {
-    const FORMAT: Format;
+    const SEALED_FORMAT: Format;
 }
 
 /// A texel's type, as the driver has it.
@@ -33,7 +33,7 @@ macro_rules! texels {
         impl Texel for $rust {}
 
         impl Sealed for $rust {
-            const FORMAT: Format = Format { channel: CUarray_format::$channel, channels: $channels };
+            const SEALED_FORMAT: Format = Format { channel: CUarray_format::$channel, channels: $channels };
         }
     };
 }

@@ -118,7 +118,7 @@ impl<M: TextureMemory> Texture<M> {
     /// A slice must start at a multiple of [`pitch_alignment`](crate::Limits::pitch_alignment).
     pub fn new(memory: M, sampling: Sampling) -> Result<Self, Rejected<M>> {
         Self::create(memory.count_axes(), memory, sampling, |span| {
-            resource::whole(span, M::Texel::FORMAT, size_of::<M::Texel>())
+            resource::whole(span, M::Texel::SEALED_FORMAT, size_of::<M::Texel>())
         })
     }
 
@@ -126,7 +126,7 @@ impl<M: TextureMemory> Texture<M> {
     /// [`Stream::pitched`](crate::Stream::pitched) makes it. Kernels read it with `tex2D`.
     pub fn pitched(memory: M, extent: [usize; 2], pitch: usize, sampling: Sampling) -> Result<Self, Rejected<M>> {
         Self::create(2, memory, sampling, |span| {
-            resource::pitched(span, M::Texel::FORMAT, size_of::<M::Texel>(), extent, pitch)
+            resource::pitched(span, M::Texel::SEALED_FORMAT, size_of::<M::Texel>(), extent, pitch)
         })
     }
 
@@ -141,7 +141,7 @@ impl<M: TextureMemory> Texture<M> {
             let block = span.memory().block().filter(|_| span.bytes() != 0);
             let block = block.ok_or_else(|| error!(InvalidInput, "a texture can't be empty"))?;
             let (resource, mut handle) = (describe(span)?, 0);
-            let sampling = sampling.describe(M::Texel::FORMAT, axes == 0)?;
+            let sampling = sampling.describe(M::Texel::SEALED_FORMAT, axes == 0)?;
             span.memory().context().parts().timelines.reap();
             // SAFETY: the resource is inside the block, which the object keeps. The pointers are to
             // locals, and the calls are a pair.

@@ -82,7 +82,7 @@ impl Group {
         op: ReduceOp,
         data: impl IntoIterator<Item: Into<SliceMut<'a, T>>>,
     ) -> Result<()> {
-        self.all_reduce_bytes(op, T::KIND.0, &spans_in_place(data))
+        self.all_reduce_bytes(op, T::SEALED_KIND.0, &spans_in_place(data))
     }
 
     /// As [`all_reduce`](Self::all_reduce), with the result on the rank `root` alone. The others'
@@ -103,7 +103,7 @@ impl Group {
         data: impl IntoIterator<Item: Into<SliceMut<'a, T>>>,
         root: usize,
     ) -> Result<()> {
-        let (scalar, data) = (T::KIND.0, spans_in_place(data));
+        let (scalar, data) = (T::SEALED_KIND.0, spans_in_place(data));
         self.admit_equal("slice", &data, size_of::<T>())?;
         self.ensure_rank(root)?;
         self.ensure_reduces(op, scalar, |rank| (rank == root).then_some(data[root]), &data)?;
@@ -165,7 +165,7 @@ impl Group {
         srcs: impl IntoIterator<Item: Readable<'s, T>>,
     ) -> Result<()> {
         let (dsts, srcs) = (spans_to_write(dsts), spans_to_read(srcs));
-        self.reduce_scatter_bytes(op, T::KIND.0, &dsts, &srcs)
+        self.reduce_scatter_bytes(op, T::SEALED_KIND.0, &dsts, &srcs)
     }
 
     /// Each rank combines a part, and then the others fetch it.
