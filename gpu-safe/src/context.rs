@@ -9,7 +9,7 @@ use once_cell::sync::OnceCell;
 use crate::backend::{Backend, Health};
 use crate::device::Device;
 use crate::error::{Result, ensure, log_failure};
-use crate::kernel::{DiskCache, Registry};
+use crate::kernel::{DiskCache, OnceModules, Registry};
 use crate::memory::{Cache, HostPool, Staging};
 use crate::ops::Reducers;
 use crate::options::ContextOptions;
@@ -47,6 +47,7 @@ pub(crate) struct Parts {
     pub(crate) pinned: Arc<HostPool>,
     pub(crate) staging: Arc<Staging>,
     pub(crate) registry: Registry,
+    pub(crate) once_modules: OnceModules,
     pub(crate) reducers: Reducers,
     pub(crate) disk_cache: Option<DiskCache>,
     /// Held while replaying a graph whose memory no borrow protects from other graphs.
@@ -82,6 +83,7 @@ impl Context {
             timelines: Arc::default(),
             staging: Arc::new(Staging::new(backend.clone(), device.info(), options.staging_threads)),
             registry: Registry::default(),
+            once_modules: OnceModules::default(),
             reducers: Reducers::default(),
             disk_cache: DiskCache::new(options.compile_cache.unwrap_or_default(), options.compile_cache_bytes),
             replay: Mutex::default(),

@@ -1,12 +1,13 @@
 //! What a crate that builds on ours needs.
 
-use gpu_safe::{Readable, Rect, Result, SliceMut, Stream, Writable};
-use gpu_test::{Outcome, Rig, cases};
+use gpu_safe::{Context, Readable, Rect, Result, SliceMut, Source, Stream, Writable};
+use gpu_test::{Outcome, Rig, assert_fails, cases};
 
 use crate::kernels::Kernels;
 
 cases! {
     generic_memory_has_a_length_and_goes_to_kernels_and_rectangles,
+    a_module_is_compiled_once_for_each_type_and_context,
 }
 
 fn generic_memory_has_a_length_and_goes_to_kernels_and_rectangles(Rig { context, stream, .. }: &Rig) -> Outcome {
@@ -33,5 +34,23 @@ fn generic_memory_has_a_length_and_goes_to_kernels_and_rectangles(Rig { context,
     assert_eq!(stream.download(&total)?, [4, 60, 800]);
     copy_first(stream, &mut total, &x)?;
     assert_eq!(stream.download(&total)?, [1, 60, 800]);
+    Ok(())
+}
+
+fn a_module_is_compiled_once_for_each_type_and_context(Rig { device, context, .. }: &Rig) -> Outcome {
+    struct Key<T>(T);
+    let source = || Source::portable("KERNEL void k(GLOBAL int* x) { x[0] = 1; }");
+    assert_fails!(context.compile_once::<Key<u8>>(|| Source::portable("?")), Build);
+
+    // The inner call stands for a thread that finishes first.
+    let mut first = None;
+    let second = context.compile_once::<Key<u8>>(|| {
+        first = context.compile_once::<Key<u8>>(source).ok();
+        source()
+    })?;
+    assert_eq!(first.as_ref(), Some(&second));
+    assert_eq!(context.compile_once::<Key<u8>>(|| unreachable!())?, second);
+    assert_ne!(context.compile_once::<Key<u16>>(source)?, second);
+    assert_ne!(Context::new(device)?.compile_once::<Key<u8>>(source)?, second);
     Ok(())
 }
