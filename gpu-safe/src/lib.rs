@@ -82,7 +82,7 @@ pub use kernel::{
 pub use memory::{
     Buffer, BufferId, BufferOptions, CacheStats, ChunksExact, ChunksExactMut, HostMemory, HostMemoryMut, KernelAccess,
     Mapped, MappedMut, Pending, Pinned, Readable, Rect, RectReadable, RectWritable, Scope, Slice, SliceMut, Writable,
-    scope,
+    scope, try_scope,
 };
 pub use ops::{Group, Number, ReduceOp, Reduction};
 pub use options::{CompileCache, ContextOptions};

@@ -11,7 +11,7 @@ use tape::Tape;
 
 use crate::backend::Executable;
 use crate::context::Context;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::kernel::Args;
 use crate::process;
 use crate::stream::Stream;
@@ -57,8 +57,13 @@ impl Graph {
     /// A buffer that is made on the recording stream is a temporary: each replay starts it afresh,
     /// and once dropped, its memory serves the next one.
     pub fn record(stream: &Stream, work: impl FnOnce(&Stream) -> Result<()>) -> Result<Self> {
+        Self::try_record(stream, work)
+    }
+
+    /// As [`record`](Self::record), for `work` with an error type of its own.
+    pub fn try_record<E: From<Error>>(stream: &Stream, work: impl FnOnce(&Stream) -> Result<(), E>) -> Result<Self, E> {
         let mut graph = Self { executable: None, tape: Tape::default(), context: stream.context().clone() };
-        graph.update(stream, work).map(|()| graph)
+        graph.try_update(stream, work).map(|()| graph)
     }
 
     /// Records again, to change scalar arguments, grids, written data or the buffers themselves.
@@ -67,6 +72,15 @@ impl Graph {
     /// which is much cheaper than a new graph. Replays that are under way keep the old values. If
     /// `work` fails, the graph stays as it was.
     pub fn update(&mut self, stream: &Stream, work: impl FnOnce(&Stream) -> Result<()>) -> Result<()> {
+        self.try_update(stream, work)
+    }
+
+    /// As [`update`](Self::update), for `work` with an error type of its own.
+    pub fn try_update<E: From<Error>>(
+        &mut self,
+        stream: &Stream,
+        work: impl FnOnce(&Stream) -> Result<(), E>,
+    ) -> Result<(), E> {
         stream.live("recording a graph")?;
         self.context.ensure_owns(stream.context(), "stream")?;
         let tape = Recording::run(stream, &self.tape, work)?;

@@ -35,7 +35,7 @@ impl Drop for Ending<'_> {
 }
 
 impl Recording {
-    pub(super) fn run(stream: &Stream, old: &Tape, work: impl FnOnce(&Stream) -> Result<()>) -> Result<Tape> {
+    pub(super) fn run<E>(stream: &Stream, old: &Tape, work: impl FnOnce(&Stream) -> Result<(), E>) -> Result<Tape, E> {
         let mut old_constants: Vec<_> = old.constants().cloned().collect();
         old_constants.reverse();
         let state =

@@ -41,7 +41,7 @@ pub use pending::{HostMemory, HostMemoryMut, Pending};
 pub use pinned::Pinned;
 pub use rect::Rect;
 pub(crate) use rect::three;
-pub use scope::{Scope, scope};
+pub use scope::{Scope, scope, try_scope};
 pub use slice::{Slice, SliceMut};
 pub(crate) use staging::Staging;
 pub(crate) use submit::{KernelRef, MOST_BYTES_AT_ONCE, Recorder};

@@ -11,7 +11,7 @@ use super::flight::Flight;
 use super::host_pool::PageLock;
 use super::{Mapped, MappedMut, Pending, Readable, Rect, RectReadable, RectWritable, Writable};
 use crate::context::Context;
-use crate::error::{Result, log_failure};
+use crate::error::{Error, Result, log_failure};
 use crate::process;
 use crate::stream::Stream;
 use crate::threads::lock;
@@ -20,6 +20,7 @@ use crate::threads::lock;
 ///
 /// As with [`std::thread::scope`], the wait also happens if `body` fails or panics, whatever became
 /// of the transfers' handles. The first error, of `body` or else of a transfer, is the result.
+/// For a `body` with an error type of its own, there is [`try_scope`].
 ///
 /// ```
 /// # let context = gpu_safe::Context::global()?;
@@ -35,12 +36,33 @@ use crate::threads::lock;
 /// # Ok::<(), gpu_safe::Error>(())
 /// ```
 pub fn scope<'env, R>(body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> Result<R>) -> Result<R> {
+    try_scope(body)
+}
+
+/// As [`scope`], for a `body` with an error type of its own, which it usually has to name.
+///
+/// ```
+/// use std::{error::Error, io::Read};
+/// # let stream = gpu_safe::Context::global()?.stream()?;
+/// # let mut file = &[7u8, 8][..];
+///
+/// let (this, mut next, mut buffer) = ([1u8, 2], [0; 2], stream.zeros::<u8>(2)?);
+/// gpu_safe::try_scope(|scope| {
+///     scope.write(&stream, &mut buffer, &this)?;
+///     file.read_exact(&mut next)?;
+///     Ok::<_, Box<dyn Error>>(())
+/// })?;
+/// # Ok::<(), Box<dyn Error>>(())
+/// ```
+pub fn try_scope<'env, R, E: From<Error>>(
+    body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> Result<R, E>,
+) -> Result<R, E> {
     let scope = Scope { state: Mutex::default(), scope: PhantomData, env: PhantomData };
     let unwinding = Unwinding(&scope.state);
     let result = body(&scope);
     std::mem::forget(unwinding);
     let ended = end(&scope.state);
-    result.and_then(|value| ended.map(|()| value))
+    result.and_then(|value| ended.map(|()| value).map_err(E::from))
 }
 
 /// Starts transfers that last no longer than a call of [`scope`]. Threads can share it.

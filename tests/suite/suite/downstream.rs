@@ -1,13 +1,16 @@
 //! What a crate that builds on ours needs.
 
-use gpu_safe::{Context, Readable, Rect, Result, SliceMut, Source, Stream, Writable};
-use gpu_test::{Outcome, Rig, assert_fails, cases};
+use gpu_safe::{
+    Context, Error, ErrorKind, Graph, Readable, Rect, Result, SliceMut, Source, Stream, Writable, try_scope,
+};
+use gpu_test::{Gate, Outcome, Rig, assert_fails, cases};
 
 use crate::kernels::Kernels;
 
 cases! {
     generic_memory_has_a_length_and_goes_to_kernels_and_rectangles,
     a_module_is_compiled_once_for_each_type_and_context,
+    scopes_and_graphs_give_back_the_users_own_error,
 }
 
 fn generic_memory_has_a_length_and_goes_to_kernels_and_rectangles(Rig { context, stream, .. }: &Rig) -> Outcome {
@@ -52,5 +55,40 @@ fn a_module_is_compiled_once_for_each_type_and_context(Rig { device, context, ..
     assert_eq!(context.compile_once::<Key<u8>>(|| unreachable!())?, second);
     assert_ne!(context.compile_once::<Key<u16>>(source)?, second);
     assert_ne!(Context::new(device)?.compile_once::<Key<u8>>(source)?, second);
+    Ok(())
+}
+
+fn scopes_and_graphs_give_back_the_users_own_error(Rig { stream, .. }: &Rig) -> Outcome {
+    #[derive(Debug, PartialEq)]
+    enum Failure {
+        Own,
+        Gpu(ErrorKind),
+    }
+    impl From<Error> for Failure {
+        fn from(error: Error) -> Self {
+            Self::Gpu(error.kind())
+        }
+    }
+
+    let (mut buffer, mut host) = (stream.upload(&[3u8; 64])?, [0; 64]);
+    let gate = Gate::hold(stream)?;
+    let ended = try_scope(|scope| {
+        scope.read(stream, &mut host, &buffer)?;
+        gate.open_soon();
+        Err::<(), _>(Failure::Own)
+    });
+    assert_eq!((ended, host), (Err(Failure::Own), [3; 64]));
+
+    let mut graph = Graph::try_record(stream, |stream| {
+        let nested = Graph::try_record(stream, |_| Err(Failure::Own));
+        assert_eq!(nested.err(), Some(Failure::Gpu(ErrorKind::Unsupported)));
+        stream.fill(&mut buffer, 4)
+    })?;
+    let updated = graph.try_update(stream, |stream| {
+        stream.fill(&mut buffer, 5)?;
+        Err(Failure::Own)
+    });
+    graph.replay(stream, (&mut buffer,))?;
+    assert_eq!((updated, stream.get(&buffer, 0)?), (Err(Failure::Own), 4));
     Ok(())
 }
