@@ -157,6 +157,10 @@ pub struct Rejected<T> {
     value: T,
 }
 
+// SAFETY: a shared reference gives only the error, which is `Sync`, and never the value.
+#[allow(unsafe_code)]
+unsafe impl<T: Send> Sync for Rejected<T> {}
+
 impl<T> Rejected<T> {
     pub(crate) fn new(error: Error, value: T) -> Self {
         Self { error, value }

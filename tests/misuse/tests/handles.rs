@@ -35,7 +35,7 @@ fn shared_handles_can_be_cloned_and_kept() {
 #[test]
 fn errors_can_be_boxed_and_sent() {
     fn check<T: std::error::Error + Send + Sync + 'static>() {}
-    assert_all!(check: Error, Rejected<Vec<f32>>, Rejected<Buffer<f32>>);
+    assert_all!(check: Error, Rejected<Vec<f32>>, Rejected<Buffer<f32>>, Rejected<Ownership>);
 }
 
 #[test]
