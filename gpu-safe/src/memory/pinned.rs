@@ -102,10 +102,18 @@ impl<T> Pinned<T> {
 }
 
 impl<T: Pod> Pinned<T> {
+    /// Keeps only the first `len` elements, if it has more: for a last chunk that is short, since an
+    /// owning transfer takes all of its host memory. No memory is unlocked or freed.
+    pub fn truncate(&mut self, len: usize) {
+        self.len = self.len.min(len);
+    }
+
     /// Its elements in ordinary memory: the very vector, if it came from
     /// [`page_lock`](Context::page_lock), and otherwise a copy.
     pub fn into_vec(mut self) -> Vec<T> {
-        self.take_unlocked().unwrap_or_else(|| self.to_vec())
+        let mut host = self.take_unlocked().unwrap_or_else(|| self.to_vec());
+        host.truncate(self.len);
+        host
     }
 }
 

@@ -12,6 +12,7 @@ use crate::kernels::noise;
 
 cases! {
     every_kind_of_host_memory_comes_back,
+    truncated_pinned_memory_moves_only_what_is_left,
     transfers_on_a_held_stream_do_not_block,
     the_stream_keeps_the_sources_of_dropped_handles_until_their_copies_end,
     forgetting_or_unwinding_frees_nothing_early,
@@ -175,5 +176,17 @@ fn a_finished_transfer_gives_up_its_memory_at_the_next(Rig { context, stream, ..
         stream.write_async(&mut buffer, vec![0; 64])?;
     }
     assert_eq!(Arc::strong_count(&source), 1);
+    Ok(())
+}
+
+fn truncated_pinned_memory_moves_only_what_is_left(Rig { context, stream, .. }: &Rig) -> Outcome {
+    let (mut input, mut output) = (context.pinned::<u8>(5000)?, context.page_lock(vec![9u8; 5000])?);
+    input.fill(1);
+    input.truncate(3);
+    input.truncate(4);
+    output.truncate(3);
+    let mut buffer = stream.zeros::<u8>(3)?;
+    assert_eq!(stream.write_async(&mut buffer, input)?.wait()?.into_vec(), [1; 3]);
+    assert_eq!(stream.read_async(output, &buffer)?.wait()?.into_vec(), [1; 3]);
     Ok(())
 }
