@@ -25,7 +25,7 @@ fn main() -> Result<()> {
     println!("\nthe best is {best}");
 
     // A setting or a command line can name a device in text.
-    assert_eq!(Device::find(&format!("{}:{}", best.api(), best.ordinal()))?, best);
+    assert_eq!(Device::find(&best.selector())?, best);
 
     println!("\n{}", Device::report());
     Ok(())

@@ -152,7 +152,7 @@ impl Hash for Device {
 /// The name, then what [`Device::find`] takes to find it again: `NVIDIA H200 (cuda:0)`.
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ({}:{})", self.name(), self.api().to_string().to_lowercase(), self.ordinal())
+        write!(f, "{} ({})", self.name(), self.selector())
     }
 }
 

@@ -37,7 +37,7 @@ impl Device {
     /// use gpu_safe::Device;
     ///
     /// let best = Device::best()?;
-    /// assert_eq!(Device::find(&format!("{}:{}", best.api(), best.ordinal()))?, best);
+    /// assert_eq!(Device::find(&best.selector())?, best);
     /// # Ok::<(), gpu_safe::Error>(())
     /// ```
     pub fn find(selector: &str) -> Result<Self> {
@@ -63,6 +63,12 @@ impl Device {
             _ => device.name().to_lowercase().contains(text),
         };
         numbered.or_else(|| best_of(apis, matches)).ok_or_else(|| missing(&format!("no device matches {selector:?}")))
+    }
+
+    /// Text such as `cuda:0` that names this very device to [`find`](Self::find) and in `GPU_SAFE_DEVICE`.
+    /// It holds in any process that sees the same devices.
+    pub fn selector(&self) -> String {
+        format!("{}:{}", self.api(), self.ordinal()).to_lowercase()
     }
 
     /// The device of a driver with this [`ordinal`](Self::ordinal).

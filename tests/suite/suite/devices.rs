@@ -20,6 +20,7 @@ fn a_device_is_found_by_ordinal_and_by_name(Rig { device, .. }: &Rig) -> Outcome
     assert_eq!(&Device::by_ordinal(device.api(), device.ordinal())?, device);
     assert_eq!(&Device::find(&format!(" {}:{} ", device.api(), device.ordinal()))?, device);
     assert_eq!(Device::find(&format!("{}:{}", device.api(), device.name().to_uppercase()))?.name(), device.name());
+    assert_eq!(&Device::find(&device.selector())?, device);
     let position = Device::all().iter().position(|other| other == device).unwrap();
     assert_eq!(&Device::find(&position.to_string())?, device);
     assert!(device.memory_bytes() > 0 && device.accepts(Language::Portable));
@@ -93,7 +94,7 @@ pub(crate) fn set_variable(name: &str, value: &str) {
 }
 
 fn the_environment_chooses_the_device(Rig { device, .. }: &Rig) -> Outcome {
-    set_variable("GPU_SAFE_DEVICE", &format!("{}:{}", device.api(), device.ordinal()));
+    set_variable("GPU_SAFE_DEVICE", &device.selector());
     assert_eq!(&Device::best()?, device);
     set_variable("GPU_SAFE_DEVICE", "abacus");
     assert_fails!(Device::best(), NoDevice, "GPU_SAFE_DEVICE", "abacus");

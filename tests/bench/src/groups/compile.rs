@@ -86,7 +86,7 @@ pub(crate) static ENVIRONMENT: LazyLock<Vec<(OsString, OsString)>> = LazyLock::n
 fn spawn(device: &Device, folder: &Path, nonce: u32, case: Case) -> Result<f64> {
     let output = Command::new(env::current_exe()?)
         .envs(ENVIRONMENT.iter().cloned())
-        .args([CHILD_FLAG, &format!("{}:{}", device.api(), device.ordinal()), &nonce.to_string()])
+        .args([CHILD_FLAG, &device.selector(), &nonce.to_string()])
         .env("GPU_SAFE_COMPILE_CACHE", if case == Case::DriverOnly { "off".into() } else { folder.join("gpu-safe") })
         .env_remove("GPU_SAFE_COMPILE_CACHE_SIZE")
         .env("CUDA_CACHE_PATH", folder.join("nvidia"))
