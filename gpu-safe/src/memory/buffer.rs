@@ -168,7 +168,7 @@ impl<T> Buffer<T> {
 
     /// A range of its elements, for writing.
     pub fn slice_mut(&mut self, range: impl RangeBounds<usize>) -> Result<SliceMut<'_, T>> {
-        self.as_mut_slice().into_slice(range)
+        self.as_mut_slice().into_slice_mut(range)
     }
 
     /// The elements before `mid`, and the rest.

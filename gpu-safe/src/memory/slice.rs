@@ -153,11 +153,11 @@ impl<'a, T> SliceMut<'a, T> {
 
     /// A range of its elements, for writing.
     pub fn slice_mut(&mut self, range: impl RangeBounds<usize>) -> Result<SliceMut<'_, T>> {
-        self.reborrow().into_slice(range)
+        self.reborrow().into_slice_mut(range)
     }
 
     /// As [`slice_mut`](Self::slice_mut), for as long as the buffer is borrowed.
-    pub fn into_slice(self, range: impl RangeBounds<usize>) -> Result<Self> {
+    pub fn into_slice_mut(self, range: impl RangeBounds<usize>) -> Result<Self> {
         self.span.elements(range, size_of::<T>()).map(Self::new)
     }
 

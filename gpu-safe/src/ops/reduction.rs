@@ -67,7 +67,7 @@ impl<T: Number> Reduction<T> {
             InvalidInput,
             "the reduction was prepared for {len} elements and the source has {given}: slice it to match"
         );
-        self.reducer.combine(stream, dst.into().into_slice(self.range.clone())?.bytes(), src)
+        self.reducer.combine(stream, dst.into().into_slice_mut(self.range.clone())?.bytes(), src)
     }
 }
 

@@ -33,7 +33,7 @@ fn slices_of_slices_read_write_and_copy_their_own_range(Rig { stream, .. }: &Rig
     let mut middle = buffer.slice_mut(3..17)?;
     stream.write(middle.slice_mut(1..=2)?, &[100, 101])?;
     let (front, back) = middle.split_at_mut(7)?;
-    stream.copy(back.into_slice(4..)?, front.slice(..3)?)?;
+    stream.copy(back.into_slice_mut(4..)?, front.slice(..3)?)?;
     model[4..6].copy_from_slice(&[100, 101]);
     model.copy_within(3..6, 14);
     assert_eq!(stream.download(&buffer)?, model);

@@ -26,7 +26,7 @@ fn medley(stream: &Stream, kernels: &Kernels, input: &Buffer<u32>, output: &mut 
     let mut scratch = stream.upload(&count(16))?;
     kernels.add.launch(stream, 15, (scratch.slice_mut(1..)?, input.slice(..15)?))?;
     stream.fill(scratch.slice_mut(..6)?.cast::<[u32; 3]>()?, [7u32, 8, 9])?;
-    stream.fill(scratch.slice_mut(15..)?.as_bytes().into_slice(1..2)?, 1)?;
+    stream.fill(scratch.slice_mut(15..)?.as_bytes().into_slice_mut(1..2)?, 1)?;
     stream.copy_rect(&mut scratch, Rect::new([2, 2]).at([1, 1]).row_pitch(4), input, Rect::new([2, 2]))?;
     kernels.affine.launch(stream, 16, (&mut *output, 2, 0))?;
     kernels.add.launch(stream, 16, (output, &scratch.try_clone(stream)?))

@@ -91,7 +91,7 @@ fn slices_at_any_offset_are_arguments(Rig { context, stream, .. }: &Rig) -> Outc
     for (to, from) in [(0, 0), (1, 0), (0, 3), (128, 256), (129, 383), (32, 1)] {
         let (mut buffer, mut model) = (stream.upload(&count(1024))?, count(1024));
         let (front, back) = buffer.split_at_mut(512)?;
-        add.launch(stream, 100, (front.into_slice(to..to + 100)?, back.slice(from..from + 100)?))?;
+        add.launch(stream, 100, (front.into_slice_mut(to..to + 100)?, back.slice(from..from + 100)?))?;
         (0..100).for_each(|at| model[to + at] += model[512 + from + at]);
         assert_eq!(stream.download(&buffer)?, model, "{from} to {to}");
     }

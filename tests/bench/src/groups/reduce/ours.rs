@@ -106,7 +106,7 @@ fn repeat<T: Element>(stream: &Stream, period: &[T], len: usize) -> Result<Buffe
     stream.write(buffer.slice_mut(..filled)?, period)?;
     while filled < len {
         let ((done, rest), more) = (buffer.as_mut_slice().split_at_mut(filled)?, filled.min(len - filled));
-        stream.copy(rest.into_slice(..more)?, done.slice(..more)?)?;
+        stream.copy(rest.into_slice_mut(..more)?, done.slice(..more)?)?;
         filled += more;
     }
     Ok(buffer)
