@@ -146,7 +146,7 @@ impl Context {
                 return error;
             }
             let free =
-                self.free_memory().ok().flatten().map_or(String::new(), |free| format!(", of which {free} are free"));
+                self.free_bytes().ok().flatten().map_or(String::new(), |free| format!(", of which {free} are free"));
             let (total, ours) = (device.memory_bytes(), self.cache_stats().reserved_bytes());
             error.during(format_args!(
                 "could not allocate {bytes} bytes: {device} has {total}{free}, and this context's buffers hold {ours}"
@@ -190,7 +190,7 @@ impl Context {
     /// The device's free bytes, if the driver tells: CUDA does and OpenCL doesn't. What the cache
     /// holds counts as used.
     #[doc(alias = "cuMemGetInfo")]
-    pub fn free_memory(&self) -> Result<Option<u64>> {
+    pub fn free_bytes(&self) -> Result<Option<u64>> {
         self.parts().backend.free_bytes()
     }
 }

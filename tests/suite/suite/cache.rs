@@ -122,7 +122,7 @@ fn a_full_device_takes_the_cache_back_and_then_names_the_sizes(rig: &Rig) -> Out
     skip(rig.device.api() != Api::Cuda, "OpenCL drivers move buffers to the host instead of running out")?;
     skip(under_checker(), "a memory checker needs device memory of its own")?;
     let sibling = limited(rig, usize::MAX)?;
-    let most = rig.context.free_memory()?.unwrap() as usize / 8 * 5;
+    let most = rig.context.free_bytes()?.unwrap() as usize / 8 * 5;
     drop(sibling.stream.uninit::<u8>(most)?);
     assert!(sibling.context.cache_stats().cached_bytes() >= most);
     let first = rig.stream.uninit::<u8>(most)?;
@@ -131,7 +131,7 @@ fn a_full_device_takes_the_cache_back_and_then_names_the_sizes(rig: &Rig) -> Out
     drop(first);
     assert_eq!(rig.stream.get(&rig.stream.zeros::<u8>(most)?, most - 1)?, 0);
     rig.context.trim()?;
-    assert!(rig.context.free_memory()?.unwrap() as usize > most);
+    assert!(rig.context.free_bytes()?.unwrap() as usize > most);
     Ok(())
 }
 

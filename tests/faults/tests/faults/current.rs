@@ -74,7 +74,7 @@ fn every_method(lab: &Lab, way: Way) -> Outcome {
     way.run(|| end.is_complete())?;
     way.run(|| end.elapsed_since(&start))?;
     way.run(|| other.synchronize())?;
-    way.run(|| context.free_memory())?;
+    way.run(|| context.free_bytes())?;
     way.run(|| context.trim())?;
     way.run(|| context.synchronize())?;
     macro_rules! drop_each {
