@@ -155,7 +155,7 @@ impl Communicator {
     /// While operations are outstanding another thread uses it, and may abort it. So synchronise
     /// the stream, then take the handle, and be done with it before the next call here. Work that
     /// you enqueue with it has no time limit, and is not ordered against other streams.
-    pub fn nccl_handle(&self) -> Result<ncclComm_t> {
+    pub fn handle(&self) -> Result<ncclComm_t> {
         process::ensure_not_fork()?;
         Ok(self.watchdog.link.sound_state()?.handle)
     }

@@ -59,7 +59,7 @@ fn each_operation_reaches_nccl_with_its_memory(lab: &Lab) -> Outcome {
 
     let mut ranks = std::thread::scope(|scope| scope.spawn(|| join(&stream, Duration::MAX)).join().unwrap())?;
     assert_eq!((ranks.rank(), ranks.size(), ranks.stream()), (1, 3, &stream));
-    assert!(!ranks.nccl_handle()?.is_null());
+    assert!(!ranks.handle()?.is_null());
     // What NCCL lacks is gathered, once for each part of a scatter.
     let (mut short, mut floats, nine) = (stream.zeros::<i16>(3)?, stream.zeros::<f32>(3)?, stream.zeros::<i16>(9)?);
     let calls = fake.calls_of(|| {
@@ -191,7 +191,7 @@ fn the_watchdog_rests_when_no_work_is_outstanding(lab: &Lab) -> Outcome {
         assert!(eventually(|| polls_in_a_while() > 0));
         drop(hold);
         stream.synchronize()?;
-        ranks.nccl_handle()?;
+        ranks.handle()?;
         assert_eq!(polls_in_a_while(), 0);
     }
     Ok(())

@@ -122,7 +122,7 @@ fn the_alarm_stops_waits_alone_and_ends_with_the_communicator(lab: &Lab) -> Outc
     assert_fails!(stream.read_rect(&mut [0; 4], square, &data, square), Communication);
     stream.write_rect(&mut data, square, &[0; 4], square)?;
     assert_fails!(ranks.broadcast(&mut data, 0), Communication);
-    assert_fails!(ranks.nccl_handle(), Communication);
+    assert_fails!(ranks.handle(), Communication);
     lab.stream()?.synchronize()?;
 
     stream.fill(&mut data, 1)?;
