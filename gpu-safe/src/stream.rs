@@ -99,15 +99,21 @@ impl Stream {
         self.0.options
     }
 
+    /// The priority that it was made with.
+    pub fn priority(&self) -> Priority {
+        self.0.options.priority
+    }
+
+    /// Whether its events note the time, for [`Event::elapsed_since`](crate::Event::elapsed_since).
+    pub fn is_profiling(&self) -> bool {
+        self.0.options.profiling
+    }
+
     /// Blocks until all its work is complete.
     #[doc(alias = "cuStreamSynchronize", alias = "clFinish")]
     pub fn synchronize(&self) -> Result<()> {
         let timeline = self.live("synchronising")?;
         timeline.health().alarm.check_after(|| timeline.synchronize())
-    }
-
-    pub(crate) fn is_profiling(&self) -> bool {
-        self.0.options.profiling
     }
 
     /// For work that a graph can hold: look at [`recorder`](Self::recorder) first.

@@ -1,7 +1,8 @@
 //! What a crate that builds on ours needs.
 
 use gpu_safe::{
-    Context, Error, ErrorKind, Graph, Readable, Rect, Result, SliceMut, Source, Stream, Writable, try_scope,
+    Context, Error, ErrorKind, Graph, Priority, Readable, Rect, Result, SliceMut, Source, Stream, StreamOptions,
+    Writable, try_scope,
 };
 use gpu_test::{Gate, Outcome, Rig, assert_fails, cases};
 
@@ -11,6 +12,7 @@ cases! {
     generic_memory_has_a_length_and_goes_to_kernels_and_rectangles,
     a_module_is_compiled_once_for_each_type_and_context,
     scopes_and_graphs_give_back_the_users_own_error,
+    a_stream_tells_its_options,
 }
 
 fn generic_memory_has_a_length_and_goes_to_kernels_and_rectangles(Rig { context, stream, .. }: &Rig) -> Outcome {
@@ -90,5 +92,13 @@ fn scopes_and_graphs_give_back_the_users_own_error(Rig { stream, .. }: &Rig) -> 
     });
     graph.replay(stream, (&mut buffer,))?;
     assert_eq!((updated, stream.get(&buffer, 0)?), (Err(Failure::Own), 4));
+    Ok(())
+}
+
+fn a_stream_tells_its_options(Rig { context, .. }: &Rig) -> Outcome {
+    let (plain, timed) =
+        (context.stream()?, context.stream_with(StreamOptions::new().priority(Priority::Low).profiling(true))?);
+    assert_eq!((plain.priority(), plain.is_profiling()), (Priority::Normal, false));
+    assert_eq!((timed.priority(), timed.is_profiling()), (Priority::Low, true));
     Ok(())
 }
