@@ -16,7 +16,7 @@ use crate::process::setting;
 /// assert_eq!(context.cache_stats().limit_bytes(), 64 << 20);
 /// # Ok::<(), gpu_safe::Error>(())
 /// ```
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct ContextOptions {
     pub(crate) memory_cache_bytes: Option<usize>,
     pub(crate) staging_threads: Option<usize>,
@@ -25,7 +25,7 @@ pub struct ContextOptions {
 }
 
 /// Where compiled modules are kept between runs.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum CompileCache {
     /// `gpu-safe` in the user's cache folder.

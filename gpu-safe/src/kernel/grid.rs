@@ -24,7 +24,7 @@ const SMALLEST_SPREAD_BLOCK: usize = 64;
 /// let tiled = Grid::from([1920, 1080]).block([16, 8]);
 /// let explicit = Grid::blocks([120, 135], [16, 8]);
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Grid {
     rank: usize,
     /// In blocks if `counts_blocks`, and otherwise in threads.

@@ -151,6 +151,12 @@ macro_rules! guard {
             }
         }
 
+        impl<T> AsRef<[T]> for $name<'_, T> {
+            fn as_ref(&self) -> &[T] {
+                self
+            }
+        }
+
         impl<T> Deref for $name<'_, T> {
             type Target = [T];
 
@@ -177,6 +183,12 @@ guard! {
 guard! {
     /// Device memory as a `&mut [T]`, from [`Stream::map_mut`].
     MappedMut, write, &'a mut [T]
+}
+
+impl<T> AsMut<[T]> for MappedMut<'_, T> {
+    fn as_mut(&mut self) -> &mut [T] {
+        self
+    }
 }
 
 impl<T> DerefMut for MappedMut<'_, T> {

@@ -140,6 +140,18 @@ impl<T> DerefMut for Pinned<T> {
     }
 }
 
+impl<T> AsRef<[T]> for Pinned<T> {
+    fn as_ref(&self) -> &[T] {
+        self
+    }
+}
+
+impl<T> AsMut<[T]> for Pinned<T> {
+    fn as_mut(&mut self) -> &mut [T] {
+        self
+    }
+}
+
 impl<T> fmt::Debug for Pinned<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Pinned<{}>({})", std::any::type_name::<T>(), self.len)

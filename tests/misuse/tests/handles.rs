@@ -49,3 +49,17 @@ fn a_subtrait_of_number_can_have_a_constant_named_kind() {
     }
     assert_eq!(kind::<f32>(), 7);
 }
+
+#[test]
+fn handles_and_options_can_be_keys() {
+    fn check<T: Eq + std::hash::Hash>() {}
+    assert_all!(check: Device, Context, Stream, Module, ContextOptions, StreamOptions, BufferOptions, Grid, Rect);
+}
+
+#[test]
+fn host_memory_goes_where_a_slice_does() {
+    fn read<T: AsRef<[u8]>>() {}
+    fn write<T: AsMut<[u8]>>() {}
+    assert_all!(read: Pinned<u8>, Mapped<'_, u8>, MappedMut<'_, u8>);
+    assert_all!(write: Pinned<u8>, MappedMut<'_, u8>);
+}
