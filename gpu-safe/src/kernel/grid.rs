@@ -37,6 +37,7 @@ pub struct Grid {
     cooperative: bool,
 }
 
+// With a second integer type here, a literal count would fall back to `i32` and no longer compile.
 impl From<usize> for Grid {
     #[inline]
     fn from(count: usize) -> Self {
