@@ -1,5 +1,5 @@
 use gpu_safe::sys::cuda::CUdevice_attribute;
-use gpu_safe::sys::opencl::CL_DEVICE_MAX_COMPUTE_UNITS;
+use gpu_safe::sys::opencl::{CL_DEVICE_MAX_COMPUTE_UNITS, CL_DEVICE_PLATFORM};
 use gpu_safe::{Api, Context, Device, DeviceKind, Language};
 use gpu_test::{Outcome, Rig, assert_fails, cases, skip};
 
@@ -62,6 +62,12 @@ fn raw_attributes_agree_with_the_limits(Rig { device, .. }: &Rig) -> Outcome {
         _ => device.opencl_attribute::<u32>(CL_DEVICE_MAX_COMPUTE_UNITS)?[0] as usize,
     };
     assert!(units > 0 && units == device.limits().compute_units());
+    let limits = device.limits();
+    assert!(limits.max_block().iter().chain(&limits.max_blocks()).all(|most| *most > 0));
+    assert!(limits.argument_alignment().is_power_of_two());
+    if device.api() == Api::OpenCl {
+        assert_eq!(device.opencl_attribute::<usize>(CL_DEVICE_PLATFORM)?, [device.opencl_platform()? as usize]);
+    }
     Ok(())
 }
 

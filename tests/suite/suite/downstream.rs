@@ -1,7 +1,7 @@
 //! What a crate that builds on ours needs.
 
 use gpu_safe::{
-    Context, Error, ErrorKind, Graph, Priority, Readable, Rect, Result, SliceMut, Source, Stream, StreamOptions,
+    Context, Error, ErrorKind, Graph, Priority, Queue, Readable, Rect, Result, SliceMut, Source, Stream, StreamOptions,
     Writable, try_scope,
 };
 use gpu_test::{Gate, Outcome, Rig, assert_fails, cases};
@@ -31,7 +31,7 @@ fn generic_memory_has_a_length_and_goes_to_kernels_and_rectangles(Rig { context,
     }
 
     let (kernels, mut total, mut x) = (Kernels::new(context)?, stream.zeros(3)?, stream.upload(&[1, 10, 100])?);
-    let (end, by_reference) = (x.slice(2..)?, &x.slice(1..)?);
+    let (end, by_reference) = (x.split_at(2)?.1, &x.slice(1..)?);
     add_twice(stream, &kernels, &mut total, &x)?;
     add_twice(stream, &kernels, total.slice_mut(2..)?, end)?;
     add_twice(stream, &kernels, &mut total.slice_mut(1..)?, by_reference)?;
@@ -96,7 +96,7 @@ fn scopes_and_graphs_give_back_the_users_own_error(Rig { stream, .. }: &Rig) -> 
 }
 
 fn a_stream_tells_its_options(Rig { context, .. }: &Rig) -> Outcome {
-    let (plain, timed) =
+    let (plain, timed): (Stream, Queue) =
         (context.stream()?, context.stream_with(StreamOptions::new().priority(Priority::Low).profiling(true))?);
     assert_eq!((plain.priority(), plain.is_profiling()), (Priority::Normal, false));
     assert_eq!((timed.priority(), timed.is_profiling()), (Priority::Low, true));
