@@ -1,6 +1,7 @@
 //! Streams.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use crate::backend::{Hold, Priority, StreamHandle};
@@ -40,7 +41,7 @@ struct Inner {
 }
 
 /// Settings for [`Context::stream_with`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct StreamOptions {
     priority: Priority,
     profiling: bool,
@@ -99,15 +100,21 @@ impl Stream {
         self.0.options
     }
 
+    /// The priority that it was made with.
+    pub fn priority(&self) -> Priority {
+        self.0.options.priority
+    }
+
+    /// Whether its events note the time, for [`Event::elapsed_since`](crate::Event::elapsed_since).
+    pub fn is_profiling(&self) -> bool {
+        self.0.options.profiling
+    }
+
     /// Blocks until all its work is complete.
     #[doc(alias = "cuStreamSynchronize", alias = "clFinish")]
     pub fn synchronize(&self) -> Result<()> {
         let timeline = self.live("synchronising")?;
         timeline.health().alarm.check_after(|| timeline.synchronize())
-    }
-
-    pub(crate) fn is_profiling(&self) -> bool {
-        self.0.options.profiling
     }
 
     /// For work that a graph can hold: look at [`recorder`](Self::recorder) first.
@@ -167,6 +174,12 @@ impl PartialEq for Stream {
 }
 
 impl Eq for Stream {}
+
+impl Hash for Stream {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Arc::as_ptr(&self.0).hash(state);
+    }
+}
 
 impl fmt::Debug for Stream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

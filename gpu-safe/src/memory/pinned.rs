@@ -102,10 +102,18 @@ impl<T> Pinned<T> {
 }
 
 impl<T: Pod> Pinned<T> {
+    /// Keeps only the first `len` elements, if it has more: for a last chunk that is short, since an
+    /// owning transfer takes all of its host memory. No memory is unlocked or freed.
+    pub fn truncate(&mut self, len: usize) {
+        self.len = self.len.min(len);
+    }
+
     /// Its elements in ordinary memory: the very vector, if it came from
     /// [`page_lock`](Context::page_lock), and otherwise a copy.
     pub fn into_vec(mut self) -> Vec<T> {
-        self.take_unlocked().unwrap_or_else(|| self.to_vec())
+        let mut host = self.take_unlocked().unwrap_or_else(|| self.to_vec());
+        host.truncate(self.len);
+        host
     }
 }
 
@@ -129,6 +137,18 @@ impl<T> DerefMut for Pinned<T> {
     fn deref_mut(&mut self) -> &mut [T] {
         // SAFETY: as in `deref`, and no transfer reads them without owning or borrowing it.
         unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
+    }
+}
+
+impl<T> AsRef<[T]> for Pinned<T> {
+    fn as_ref(&self) -> &[T] {
+        self
+    }
+}
+
+impl<T> AsMut<[T]> for Pinned<T> {
+    fn as_mut(&mut self) -> &mut [T] {
+        self
     }
 }
 

@@ -153,11 +153,11 @@ impl<'a, T> SliceMut<'a, T> {
 
     /// A range of its elements, for writing.
     pub fn slice_mut(&mut self, range: impl RangeBounds<usize>) -> Result<SliceMut<'_, T>> {
-        self.reborrow().into_slice(range)
+        self.reborrow().into_slice_mut(range)
     }
 
     /// As [`slice_mut`](Self::slice_mut), for as long as the buffer is borrowed.
-    pub fn into_slice(self, range: impl RangeBounds<usize>) -> Result<Self> {
+    pub fn into_slice_mut(self, range: impl RangeBounds<usize>) -> Result<Self> {
         self.span.elements(range, size_of::<T>()).map(Self::new)
     }
 
@@ -175,6 +175,18 @@ impl<'a, T> SliceMut<'a, T> {
 impl<'a, T> From<&'a Buffer<T>> for Slice<'a, T> {
     fn from(buffer: &'a Buffer<T>) -> Self {
         buffer.as_slice()
+    }
+}
+
+impl<'a, T> From<&Slice<'a, T>> for Slice<'a, T> {
+    fn from(slice: &Slice<'a, T>) -> Self {
+        *slice
+    }
+}
+
+impl<'a, T> From<&'a SliceMut<'_, T>> for Slice<'a, T> {
+    fn from(slice: &'a SliceMut<'_, T>) -> Self {
+        slice.as_slice()
     }
 }
 

@@ -35,5 +35,31 @@ fn shared_handles_can_be_cloned_and_kept() {
 #[test]
 fn errors_can_be_boxed_and_sent() {
     fn check<T: std::error::Error + Send + Sync + 'static>() {}
-    assert_all!(check: Error, Rejected<Vec<f32>>, Rejected<Buffer<f32>>);
+    assert_all!(check: Error, Rejected<Vec<f32>>, Rejected<Buffer<f32>>, Rejected<Ownership>);
+}
+
+#[test]
+fn a_subtrait_of_number_can_have_a_constant_named_kind() {
+    trait Element: Number {
+        const KIND: u8 = 7;
+    }
+    impl Element for f32 {}
+    fn kind<T: Element>() -> u8 {
+        T::KIND
+    }
+    assert_eq!(kind::<f32>(), 7);
+}
+
+#[test]
+fn handles_and_options_can_be_keys() {
+    fn check<T: Eq + std::hash::Hash>() {}
+    assert_all!(check: Device, Context, Stream, Module, ContextOptions, StreamOptions, BufferOptions, Grid, Rect);
+}
+
+#[test]
+fn host_memory_goes_where_a_slice_does() {
+    fn read<T: AsRef<[u8]>>() {}
+    fn write<T: AsMut<[u8]>>() {}
+    assert_all!(read: Pinned<u8>, Mapped<'_, u8>, MappedMut<'_, u8>);
+    assert_all!(write: Pinned<u8>, MappedMut<'_, u8>);
 }

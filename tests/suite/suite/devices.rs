@@ -1,5 +1,5 @@
 use gpu_safe::sys::cuda::CUdevice_attribute;
-use gpu_safe::sys::opencl::CL_DEVICE_MAX_COMPUTE_UNITS;
+use gpu_safe::sys::opencl::{CL_DEVICE_MAX_COMPUTE_UNITS, CL_DEVICE_PLATFORM};
 use gpu_safe::{Api, Context, Device, DeviceKind, Language};
 use gpu_test::{Outcome, Rig, assert_fails, cases, skip};
 
@@ -20,6 +20,7 @@ fn a_device_is_found_by_ordinal_and_by_name(Rig { device, .. }: &Rig) -> Outcome
     assert_eq!(&Device::by_ordinal(device.api(), device.ordinal())?, device);
     assert_eq!(&Device::find(&format!(" {}:{} ", device.api(), device.ordinal()))?, device);
     assert_eq!(Device::find(&format!("{}:{}", device.api(), device.name().to_uppercase()))?.name(), device.name());
+    assert_eq!(&Device::find(&device.selector())?, device);
     let position = Device::all().iter().position(|other| other == device).unwrap();
     assert_eq!(&Device::find(&position.to_string())?, device);
     assert!(device.memory_bytes() > 0 && device.accepts(Language::Portable));
@@ -61,6 +62,12 @@ fn raw_attributes_agree_with_the_limits(Rig { device, .. }: &Rig) -> Outcome {
         _ => device.opencl_attribute::<u32>(CL_DEVICE_MAX_COMPUTE_UNITS)?[0] as usize,
     };
     assert!(units > 0 && units == device.limits().compute_units());
+    let limits = device.limits();
+    assert!(limits.max_block().iter().chain(&limits.max_blocks()).all(|most| *most > 0));
+    assert!(limits.argument_alignment().is_power_of_two());
+    if device.api() == Api::OpenCl {
+        assert_eq!(device.opencl_attribute::<usize>(CL_DEVICE_PLATFORM)?, [device.opencl_platform()? as usize]);
+    }
     Ok(())
 }
 
@@ -93,7 +100,7 @@ pub(crate) fn set_variable(name: &str, value: &str) {
 }
 
 fn the_environment_chooses_the_device(Rig { device, .. }: &Rig) -> Outcome {
-    set_variable("GPU_SAFE_DEVICE", &format!("{}:{}", device.api(), device.ordinal()));
+    set_variable("GPU_SAFE_DEVICE", &device.selector());
     assert_eq!(&Device::best()?, device);
     set_variable("GPU_SAFE_DEVICE", "abacus");
     assert_fails!(Device::best(), NoDevice, "GPU_SAFE_DEVICE", "abacus");
