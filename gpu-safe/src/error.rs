@@ -193,6 +193,7 @@ pub(crate) fn log_failure<T>(what: &str, result: Result<T>) {
         // After a fault or a fork every clean-up fails, and the user has the cause already.
         let expected = matches!(error.kind(), ErrorKind::DeviceFault | ErrorKind::Forked);
         let level = if expected { log::Level::Debug } else { log::Level::Warn };
-        log::log!(level, "could not {what}: {error}");
+        // The logger is the user's code, and this is called in drops and with work in flight.
+        crate::threads::contain(|| log::log!(level, "could not {what}: {error}"));
     }
 }

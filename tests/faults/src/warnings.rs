@@ -1,8 +1,10 @@
 //! Keeps what the library logs as a warning or worse, or whatever `log::set_max_level` lets through.
 
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 static WARNINGS: Mutex<Vec<String>> = Mutex::new(Vec::new());
+static PANICS: AtomicBool = AtomicBool::new(false);
 
 struct Keeper;
 
@@ -13,6 +15,10 @@ impl log::Log for Keeper {
 
     fn log(&self, record: &log::Record<'_>) {
         WARNINGS.lock().unwrap().push(record.args().to_string());
+        if PANICS.load(Ordering::Relaxed) {
+            // Unlike `panic!`, this prints nothing.
+            std::panic::resume_unwind(Box::new(()));
+        }
     }
 
     fn flush(&self) {}
@@ -26,4 +32,9 @@ pub(crate) fn start_keeping() {
 /// The warnings since this was last called.
 pub fn take_warnings() -> Vec<String> {
     std::mem::take(&mut WARNINGS.lock().unwrap())
+}
+
+/// From now on, the logger panics after it has kept each warning.
+pub fn panic_at_warnings() {
+    PANICS.store(true, Ordering::Relaxed);
 }

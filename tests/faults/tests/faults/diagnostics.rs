@@ -1,7 +1,9 @@
 //! What errors say, and which call they come from.
 
-use gpu_faults::{CUDA, Failure, Lab, Manner, OPENCL, cases, take_warnings};
-use gpu_safe::{ContextOptions, Source};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use gpu_faults::{CUDA, Failure, Lab, Manner, OPENCL, cases, panic_at_warnings, take_warnings};
+use gpu_safe::{ContextOptions, Source, scope};
 use gpu_test::{Outcome, assert_fails};
 
 use crate::sticky::one_of_each;
@@ -12,6 +14,7 @@ cases! {
         a_build_log_with_a_nul_and_invalid_utf8_is_readable,
         a_count_whose_bytes_wrap_is_refused_before_any_driver_call,
         a_failed_free_is_logged_and_no_later_call_returns_it,
+        a_logger_that_panics_leaves_no_copy_running_on_borrowed_memory,
     }
     [CUDA] => { dropping_after_the_driver_has_shut_down_logs_nothing, ptx_that_is_too_new_names_both_versions }
 }
@@ -95,5 +98,20 @@ fn dropping_after_the_driver_has_shut_down_logs_nothing(lab: &Lab) -> Outcome {
         assert_eq!(take_warnings(), [""; 0]);
         lab.fake().stop_failing();
     }
+    Ok(())
+}
+
+fn a_logger_that_panics_leaves_no_copy_running_on_borrowed_memory(lab: &Lab) -> Outcome {
+    let stream = lab.stream_with(ContextOptions::new().staging_threads(0))?;
+    let (data, mut host) = (stream.upload(&[1u32, 2])?, [0; 2]);
+    stream.synchronize()?;
+    panic_at_warnings();
+    // The copy is in flight by the time that its event fails, so that is only logged.
+    lab.fake().fail_nth(lab.pick("cuEventRecord", "clFlush"), 1, Failure::Plain, Manner::ForGood);
+    let ended = catch_unwind(AssertUnwindSafe(|| scope(|scope| scope.read(&stream, &mut host, &data).map(drop))));
+    lab.fake().stop_failing();
+    lab.fake().note_handed_back(&host);
+    assert_eq!(lab.fake().take_complaints(), [""; 0]);
+    assert!(ended.is_ok() && take_warnings()[0].contains("record an event"));
     Ok(())
 }
