@@ -137,6 +137,7 @@ impl Function {
             if let Value::Memory(original) = argument.value
                 && !is_aligned(argument, original.span, device)
             {
+                stream.admit_all(original)?;
                 let copy = stream.allocate(original.span.bytes(), BufferOptions::new())?;
                 // Also for an output, which the kernel may read, or write only in part.
                 stream.copy_bytes(Span::whole(&copy), original.span)?;

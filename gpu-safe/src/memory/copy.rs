@@ -23,8 +23,8 @@ impl Stream {
 
     /// The two are equally long and don't overlap.
     pub(crate) fn copy_bytes(&self, dst: Span<'_>, src: Span<'_>) -> Result<()> {
-        self.admit(dst)?;
-        self.admit(src)?;
+        self.admit_all(dst.write())?;
+        self.admit_all(src.read())?;
         dst.pieces(MOST_BYTES_AT_ONCE).zip(src.pieces(MOST_BYTES_AT_ONCE)).try_for_each(|(dst, src)| {
             let copy = Transfer::Copy {
                 dst: Address::Device(dst.place()),
@@ -64,8 +64,8 @@ impl Stream {
     }
 
     pub(crate) fn copy_bytes_across(&self, dst: Span<'_>, from: &Self, src: Span<'_>) -> Result<()> {
-        self.admit(dst)?;
-        from.admit(src)?;
+        self.admit_all(dst.write())?;
+        from.admit_all(src.read())?;
         if self.context() == from.context() {
             return self.copy_bytes(dst, src);
         }

@@ -22,7 +22,7 @@ impl Stream {
 
     /// `dst` is a whole number of `value`, which is not empty.
     pub(crate) fn fill_bytes(&self, dst: Span<'_>, value: &[u8]) -> Result<()> {
-        self.admit(dst)?;
+        self.admit_all(dst.write())?;
         let unit = &value[..period(value)];
         let backend = self.timeline().backend();
         let fits = |len: &usize| {

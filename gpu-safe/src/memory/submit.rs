@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Access, Block, Span};
 use crate::backend::{Address, Argument, Attach, Entry, EventKind, Geometry, Placement, Transfer};
 use crate::error::Result;
-use crate::order::{Marker, Timeline};
+use crate::order::{Marker, Timeline, Use};
 use crate::stream::Stream;
 
 /// Fills and device copies are cut to this size, since some drivers count their bytes in 32 bits.
@@ -44,6 +44,14 @@ impl Stream {
     pub(crate) fn admit(&self, span: Span<'_>) -> Result<()> {
         self.timeline().health().check()?;
         self.context().ensure_owns(span.memory().context(), "buffer")
+    }
+
+    /// As [`admit`](Self::admit), for a call of several steps. Each step would notice a leaked map
+    /// guard by itself, but only after those before it had run.
+    #[inline]
+    pub(crate) fn admit_all(&self, access: Access<'_>) -> Result<()> {
+        self.admit(access.span)?;
+        access.to_use().map_or(Ok(()), Use::ensure_unmapped)
     }
 
     /// Runs or records a transfer within the device. `accesses` are admitted, and cover all that

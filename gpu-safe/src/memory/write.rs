@@ -29,7 +29,7 @@ impl Stream {
 
     /// The two are equally long.
     pub(crate) fn write_bytes(&self, dst: Span<'_>, host: &[u8]) -> Result<()> {
-        self.admit(dst)?;
+        self.admit_all(dst.write())?;
         if host.is_empty() {
             return Ok(());
         }

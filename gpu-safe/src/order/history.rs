@@ -76,14 +76,7 @@ impl Use<'_> {
 
     fn acquire_slowly(self, timeline: &Arc<Timeline>) -> Result<bool> {
         let mut state = lock(&self.history.state);
-        ensure!(
-            !state
-                .maps
-                .iter()
-                .any(|(map, write)| (*write || self.write) && map.start < self.end && self.start < map.end),
-            InvalidInput,
-            "this memory is still mapped, because its map guard was leaked instead of dropped"
-        );
+        state.ensure_unmapped(self)?;
         let conflicts = state.conflicts(self, timeline);
         if !conflicts.is_empty() {
             // No conflicting use can come while the lock is open: the caller's borrow forbids it.
@@ -111,6 +104,12 @@ impl Use<'_> {
         // A timeline's destructor may call the driver.
         drop((state, forgotten));
         Ok(eager)
+    }
+
+    /// Fails as acquiring it would, if it conflicts with a leaked map guard.
+    #[inline]
+    pub(crate) fn ensure_unmapped(self) -> Result<()> {
+        if self.history.map_count() == 0 { Ok(()) } else { lock(&self.history.state).ensure_unmapped(self) }
     }
 
     /// Notes this use again, in the epoch that is open now.
@@ -167,6 +166,18 @@ impl Track {
 }
 
 impl State {
+    fn ensure_unmapped(&self, used: Use<'_>) -> Result<()> {
+        ensure!(
+            !self
+                .maps
+                .iter()
+                .any(|(map, write)| (*write || used.write) && map.start < used.end && used.start < map.end),
+            InvalidInput,
+            "this memory is still mapped, because its map guard was leaked instead of dropped"
+        );
+        Ok(())
+    }
+
     /// The work that `timeline` must wait for before `used`, and has not waited for yet.
     fn conflicts(&self, used: Use<'_>, timeline: &Arc<Timeline>) -> Vec<(Arc<Timeline>, Epoch)> {
         let mut conflicts = Vec::new();

@@ -18,6 +18,7 @@ cases! {
     long_data_goes_through_bounded_temporaries,
     a_collective_waits_for_other_streams_and_they_for_it,
     a_refused_collective_changes_nothing,
+    a_leaked_map_guard_on_one_rank_changes_no_other,
 }
 
 /// An element with arithmetic on the host.
@@ -248,5 +249,27 @@ fn a_refused_collective_changes_nothing(rig: &Rig) -> Outcome {
     let parts = [a.slice_mut(..1)?, b.slice_mut(..1)?];
     assert_fails!(group.reduce_scatter(ReduceOp::BitOr, parts, [c.as_slice(), d.slice(1..)?]), InvalidInput);
     assert_eq!((here.download(&a)?, there.download(&b)?), (vec![1.0; 4], vec![2.0; 4]));
+    Ok(())
+}
+
+fn a_leaked_map_guard_on_one_rank_changes_no_other(rig: &Rig) -> Outcome {
+    let (stream, sum) = (&rig.stream, ReduceOp::Sum);
+    let group = Group::new([stream; 3])?;
+    let three = |len| (1..4).map(|value| stream.upload(&vec![value; len])).collect::<Result<Vec<Buffer<u32>>>>();
+    let (mut wholes, mut parts, mut mapped_wholes, mut mapped_parts) = (three(3)?, three(1)?, three(3)?, three(1)?);
+    std::mem::forget(stream.map_mut(&mut mapped_wholes[2])?);
+    std::mem::forget(stream.map_mut(&mut mapped_parts[2])?);
+    assert_fails!(group.all_reduce(sum, &mut mapped_wholes), InvalidInput, "mapped");
+    assert_fails!(group.reduce(sum, &mut mapped_wholes, 0), InvalidInput, "mapped");
+    assert_fails!(group.broadcast(&mut mapped_wholes, 0), InvalidInput, "mapped");
+    assert_fails!(group.all_gather(&mut mapped_wholes, &parts), InvalidInput, "mapped");
+    assert_fails!(group.all_gather(&mut wholes, &mapped_parts), InvalidInput, "mapped");
+    assert_fails!(group.reduce_scatter(sum, &mut mapped_parts, &wholes), InvalidInput, "mapped");
+    assert_fails!(group.reduce_scatter(sum, &mut parts, &mapped_wholes), InvalidInput, "mapped");
+    for ranks in [&wholes[..], &parts, &mapped_wholes[..2], &mapped_parts[..2]] {
+        for (value, buffer) in (1..).zip(ranks) {
+            assert_eq!(stream.download(buffer)?, vec![value; buffer.len()]);
+        }
+    }
     Ok(())
 }

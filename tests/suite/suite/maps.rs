@@ -1,3 +1,4 @@
+use gpu_safe::ContextOptions;
 use gpu_test::{Gate, Outcome, Rig, assert_fails, cases};
 
 use crate::kernels::{Kernels, count};
@@ -8,6 +9,7 @@ cases! {
     readers_share_a_buffer_with_each_other_and_with_kernels,
     one_half_can_be_mapped_while_the_other_is_written,
     a_leaked_guard_makes_conflicting_work_an_error,
+    a_call_of_several_steps_meets_a_leaked_guard_before_the_first,
 }
 
 fn what_is_written_through_a_map_reaches_other_streams(Rig { context, stream, .. }: &Rig) -> Outcome {
@@ -64,5 +66,20 @@ fn a_leaked_guard_makes_conflicting_work_an_error(Rig { context, stream, .. }: &
     // Its memory must not come back, still mapped, as another buffer's.
     drop(buffer);
     assert_eq!(stream.download(&stream.zeros::<u32>(8)?)?, [0; 8]);
+    Ok(())
+}
+
+fn a_call_of_several_steps_meets_a_leaked_guard_before_the_first(rig @ Rig { stream, .. }: &Rig) -> Outcome {
+    // A short write may go in two pieces, a fill of this element by doubling, and a long relay in many.
+    let (elsewhere, long) = (rig.with(ContextOptions::new())?.stream, 6 << 20);
+    for len in [30_000, long] {
+        let mut buffer = stream.zeros::<[u8; 3]>(len)?;
+        std::mem::forget(stream.map(buffer.slice(len - 1..)?)?);
+        assert_fails!(stream.write(&mut buffer, &vec![[1; 3]; len]), InvalidInput, "mapped");
+        assert_fails!(stream.fill(&mut buffer, [1, 2, 3]), InvalidInput, "mapped");
+        let ones = elsewhere.init_fill(elsewhere.uninit(len)?, [1; 3])?;
+        assert_fails!(stream.copy_across(&mut buffer, &elsewhere, &ones), InvalidInput, "mapped");
+        assert_eq!(stream.get(&buffer, 0)?, [0; 3]);
+    }
     Ok(())
 }

@@ -3,9 +3,31 @@
 use super::Group;
 use crate::backend::Scalar;
 use crate::error::{Result, ensure};
-use crate::memory::Span;
+use crate::memory::{Access, Span};
 use crate::ops::ReduceOp;
 use crate::ops::kernels::Reducer;
+
+/// One span for each rank, what errors call it, and whether it is borrowed mutably.
+#[derive(Clone, Copy)]
+pub(super) struct Operand<'s, 'a> {
+    what: &'static str,
+    spans: &'s [Span<'a>],
+    write: bool,
+}
+
+impl<'s, 'a> Operand<'s, 'a> {
+    pub(super) fn in_place(spans: &'s [Span<'a>]) -> Self {
+        Self { what: "slice", spans, write: true }
+    }
+
+    pub(super) fn destination(spans: &'s [Span<'a>]) -> Self {
+        Self { what: "destination", spans, write: true }
+    }
+
+    pub(super) fn source(spans: &'s [Span<'a>]) -> Self {
+        Self { what: "source", spans, write: false }
+    }
+}
 
 impl Group {
     pub(super) fn ensure_rank(&self, rank: usize) -> Result<()> {
@@ -34,17 +56,20 @@ impl Group {
         Ok(())
     }
 
-    /// Checks that there is a span, which `what` names, of each rank's context.
-    fn admit(&self, what: &str, spans: &[Span<'_>]) -> Result<()> {
+    /// Checks that there is a span of each rank's context, and that no leaked map guard is in its way.
+    fn admit(&self, Operand { what, spans, write }: Operand<'_, '_>) -> Result<()> {
         let (size, given) = (self.size(), spans.len());
         ensure!(given == size, InvalidInput, "the group has {size} ranks and needs a {what} for each, not {given}");
         self.streams().iter().zip(spans).enumerate().try_for_each(|(rank, (stream, span))| {
-            stream.admit(*span).map_err(|error| error.during(format_args!("the {what} of rank {rank}")))
+            stream
+                .admit_all(Access { span: *span, write })
+                .map_err(|error| error.during(format_args!("the {what} of rank {rank}")))
         })
     }
 
-    pub(super) fn admit_equal(&self, what: &str, spans: &[Span<'_>], element: usize) -> Result<()> {
-        self.admit(what, spans)?;
+    pub(super) fn admit_equal(&self, operand: Operand<'_, '_>, element: usize) -> Result<()> {
+        self.admit(operand)?;
+        let Operand { what, spans, .. } = operand;
         for (rank, span) in spans.iter().enumerate() {
             let (len, first) = (span.bytes() / element, spans[0].bytes() / element);
             ensure!(
@@ -59,26 +84,26 @@ impl Group {
     /// Checks that `parts` together are as long as each of `wholes`, and gives where each starts.
     pub(super) fn admit_parts(
         &self,
-        wholes: (&str, &[Span<'_>]),
-        parts: (&str, &[Span<'_>]),
+        wholes: Operand<'_, '_>,
+        parts: Operand<'_, '_>,
         element: usize,
     ) -> Result<Vec<usize>> {
-        self.admit_equal(wholes.0, wholes.1, element)?;
-        self.admit(parts.0, parts.1)?;
+        self.admit_equal(wholes, element)?;
+        self.admit(parts)?;
         let mut total = 0usize;
         let mut next = |part: &Span<'_>| {
             let offset = total;
             total = total.saturating_add(part.bytes());
             offset
         };
-        let offsets = parts.1.iter().map(&mut next).collect();
+        let offsets = parts.spans.iter().map(&mut next).collect();
         ensure!(
-            total == wholes.1[0].bytes(),
+            total == wholes.spans[0].bytes(),
             InvalidInput,
             "each {} has {} elements, and the {}s have {} together",
-            wholes.0,
-            wholes.1[0].bytes() / element,
-            parts.0,
+            wholes.what,
+            wholes.spans[0].bytes() / element,
+            parts.what,
             total / element
         );
         Ok(offsets)

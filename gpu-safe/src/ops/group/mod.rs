@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
+use self::checks::Operand;
 use self::steps::Share;
 use super::{Number, ReduceOp};
 use crate::backend::Scalar;
@@ -104,7 +105,7 @@ impl Group {
         root: usize,
     ) -> Result<()> {
         let (scalar, data) = (T::KIND.0, spans_in_place(data));
-        self.admit_equal("slice", &data, size_of::<T>())?;
+        self.admit_equal(Operand::in_place(&data), size_of::<T>())?;
         self.ensure_rank(root)?;
         self.ensure_reduces(op, scalar, |rank| (rank == root).then_some(data[root]), &data)?;
         let share = Share { rank: root, offset: 0, dst: data[root], is_in_place: true };
@@ -118,7 +119,7 @@ impl Group {
         root: usize,
     ) -> Result<()> {
         let data = spans_in_place(data);
-        self.admit_equal("slice", &data, size_of::<T>())?;
+        self.admit_equal(Operand::in_place(&data), size_of::<T>())?;
         self.ensure_rank(root)?;
         steps::spread(&self.streams, (&data, 0), (data[root], root), Some(root))
     }
@@ -140,7 +141,7 @@ impl Group {
         srcs: impl IntoIterator<Item: Readable<'s, T>>,
     ) -> Result<()> {
         let (dsts, srcs) = (spans_to_write(dsts), spans_to_read(srcs));
-        let offsets = self.admit_parts(("destination", &dsts), ("source", &srcs), size_of::<T>())?;
+        let offsets = self.admit_parts(Operand::destination(&dsts), Operand::source(&srcs), size_of::<T>())?;
         (0..self.size())
             .try_for_each(|rank| steps::spread(&self.streams, (&dsts, offsets[rank]), (srcs[rank], rank), None))
     }
@@ -171,7 +172,7 @@ impl Group {
     /// Each rank combines a part, and then the others fetch it.
     fn all_reduce_bytes(&self, op: ReduceOp, scalar: Scalar, data: &[Span<'_>]) -> Result<()> {
         let element = scalar.size() as usize;
-        self.admit_equal("slice", data, element)?;
+        self.admit_equal(Operand::in_place(data), element)?;
         self.ensure_reduces(op, scalar, |rank| Some(data[rank]), data)?;
         // Parts start where wide loads can, so short data has fewer parts than there are ranks.
         let part = data[0].bytes().div_ceil(self.size()).next_multiple_of(PART_ALIGNMENT);
@@ -184,7 +185,7 @@ impl Group {
     }
 
     fn reduce_scatter_bytes(&self, op: ReduceOp, scalar: Scalar, dsts: &[Span<'_>], srcs: &[Span<'_>]) -> Result<()> {
-        let offsets = self.admit_parts(("source", srcs), ("destination", dsts), scalar.size() as usize)?;
+        let offsets = self.admit_parts(Operand::source(srcs), Operand::destination(dsts), scalar.size() as usize)?;
         self.ensure_reduces(op, scalar, |rank| Some(dsts[rank]), srcs)?;
         let share = |rank| Share { rank, offset: offsets[rank], dst: dsts[rank], is_in_place: false };
         steps::reduce(&self.streams, op, scalar, &(0..self.size()).map(share).collect::<Vec<_>>(), srcs)
