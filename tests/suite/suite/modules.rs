@@ -10,6 +10,7 @@ cases! {
     the_other_drivers_languages_are_unsupported,
     ptx_runs_whatever_its_comments_hold,
     ptx_that_is_too_new_names_both_versions,
+    ptx_gets_the_block_that_it_requires,
     files_load_by_their_endings,
     a_binary_loads_again,
     the_registry_keeps_modules_by_name,
@@ -102,6 +103,17 @@ fn ptx_runs_whatever_its_comments_hold(rig @ Rig { context, stream, .. }: &Rig) 
 fn ptx_that_is_too_new_names_both_versions(rig: &Rig) -> Outcome {
     rig.needs_api(Api::Cuda)?;
     assert_fails!(rig.context.compile(Source::ptx(PTX.replace("7.0", "99.9"))), Build, "ISA 99.9", rig.device.driver());
+    Ok(())
+}
+
+fn ptx_gets_the_block_that_it_requires(rig @ Rig { context, stream, .. }: &Rig) -> Outcome {
+    rig.needs_api(Api::Cuda)?;
+    let text =
+        PTX.replace("value) {", "value) .reqntid 96, 2 {").replace("ld.param.u32 %v, [value]", "mov.u32 %v, %ntid.x");
+    let (store, mut out) = (context.compile(Source::ptx(text))?.function("store")?, stream.zeros::<u32>(1)?);
+    // SAFETY: every thread writes the same value to the one element.
+    unsafe { store.launch(stream, 1000, (&mut out, 0u32))? };
+    assert_eq!(stream.get(&out, 0)?, 96);
     Ok(())
 }
 

@@ -35,7 +35,11 @@ pub(crate) struct CudaEntry {
 impl CudaEntry {
     /// # Safety
     /// `function` is of a module of `context` that outlives the result.
-    pub(super) unsafe fn new(context: Arc<CudaContext>, function: CUfunction) -> Result<Self> {
+    pub(super) unsafe fn new(
+        context: Arc<CudaContext>,
+        function: CUfunction,
+        required_block: Option<[usize; 3]>,
+    ) -> Result<Self> {
         let (info, default_shared_bytes) = context.call(|cu| {
             let number = |which| {
                 let mut value = 0;
@@ -49,7 +53,7 @@ impl CudaEntry {
                 max_block_threads: number(Attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
                 best_block_threads: best.max(1) as usize,
                 warp: 32,
-                required_block: None,
+                required_block,
                 static_shared_bytes: number(Attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?,
                 private_bytes: number(Attribute::CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)?,
                 registers: Some(number(Attribute::CU_FUNC_ATTRIBUTE_NUM_REGS)?),

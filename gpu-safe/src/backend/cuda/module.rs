@@ -1,5 +1,6 @@
 //! Loading modules and finding what is in them.
 
+use std::collections::HashMap;
 use std::ffi::{CStr, CString, c_void};
 use std::ptr;
 use std::sync::Arc;
@@ -20,6 +21,8 @@ pub(crate) struct CudaProgram {
     handle: usize,
     /// With a NUL after it, in case it is text.
     image: Vec<u8>,
+    /// By symbol. The driver does not tell them, so they are known only for PTX.
+    required_blocks: HashMap<String, [usize; 3]>,
 }
 
 impl CudaProgram {
@@ -28,6 +31,7 @@ impl CudaProgram {
     /// # Safety
     /// `image` is a whole cubin or fatbin, or text that the driver can't take for one.
     pub(super) unsafe fn load(context: Arc<CudaContext>, image: &[u8]) -> Result<(Self, String)> {
+        let required_blocks = str::from_utf8(image).map(ptx::required_blocks).unwrap_or_default();
         let image = [image, &[0]].concat();
         let (mut errors, mut notes) = (vec![0u8; LOG_BYTES], vec![0u8; LOG_BYTES]);
         let mut options = [
@@ -58,7 +62,7 @@ impl CudaProgram {
         };
         let log = format!("{}\n{}", text(&errors, values[1]), text(&notes, values[3])).trim().to_owned();
         match loaded {
-            Ok(()) => Ok((Self { context, handle: module as usize, image }, log)),
+            Ok(()) => Ok((Self { context, handle: module as usize, image, required_blocks }, log)),
             Err(error) if error.kind() == ErrorKind::Driver => Err(explain(&context, error, &image, log)),
             Err(error) => Err(error),
         }
@@ -128,6 +132,7 @@ fn found(lookup: Result<(), gpu_sys::Error>) -> Result<bool, gpu_sys::Error> {
 
 impl Program for CudaProgram {
     fn entry(&self, symbol: &str) -> Result<Option<Box<dyn Entry>>> {
+        let required_block = self.required_blocks.get(symbol).copied();
         let Ok(symbol) = CString::new(symbol) else { return Ok(None) };
         let mut function = ptr::null_mut();
         if !self
@@ -138,7 +143,7 @@ impl Program for CudaProgram {
             return Ok(None);
         }
         // SAFETY: the core uses an entry only while its program lives.
-        Ok(Some(Box::new(unsafe { CudaEntry::new(self.context.clone(), function)? })))
+        Ok(Some(Box::new(unsafe { CudaEntry::new(self.context.clone(), function, required_block)? })))
     }
 
     fn image(&self) -> Result<Vec<u8>> {

@@ -1,5 +1,7 @@
 //! Reading the version and the kernels' parameters out of PTX text.
 
+use std::collections::HashMap;
+
 use crate::backend::Parameter;
 
 /// Words and single punctuation marks, without comments and strings. A dot starts a new word, so
@@ -48,6 +50,37 @@ pub(super) fn entries(text: &str) -> Vec<(String, Option<Vec<Parameter>>)> {
         }
     }
     entries
+}
+
+/// The symbol and the block of each kernel that has a `.reqntid` directive.
+pub(super) fn required_blocks(text: &str) -> HashMap<String, [usize; 3]> {
+    let (mut blocks, mut symbol) = (HashMap::new(), "");
+    if !text.contains(".reqntid") {
+        return blocks;
+    }
+    let mut tokens = tokens(text).peekable();
+    while let Some(token) = tokens.next() {
+        if token == ".entry" {
+            symbol = tokens.next().unwrap_or_default();
+        } else if token == ".reqntid" {
+            let mut side = |is_first: bool| match is_first || tokens.next_if_eq(&",").is_some() {
+                true => integer(tokens.next()?),
+                false => Some(1),
+            };
+            // What can't be read is left to the driver, which then refuses a wrong block itself.
+            if let (Some(x), Some(y), Some(z)) = (side(true), side(false), side(false)) {
+                blocks.insert(symbol.to_owned(), [x, y, z]);
+            }
+        }
+    }
+    blocks
+}
+
+/// Reads a decimal, hexadecimal or octal constant.
+fn integer(word: &str) -> Option<usize> {
+    let radix = if word.starts_with('0') { 8 } else { 10 };
+    let (digits, radix) = word.strip_prefix("0x").map_or((word, radix), |hex| (hex, 16));
+    usize::from_str_radix(digits, radix).ok()
 }
 
 /// Reads `.param .align 8 .b8 name[16]` and its simpler forms.
@@ -102,6 +135,14 @@ mod tests {
             ("opaque", None),
         ];
         assert_eq!(sizes(text), expected.map(|(symbol, sizes)| (symbol.to_owned(), sizes)));
+    }
+
+    #[test]
+    fn a_required_block_belongs_to_its_own_kernel() {
+        let text = ".entry a() .reqntid 128 {} .entry free() .maxntid 64 {} // .reqntid 1
+            .entry b(.param .u8 x) .reqntid 0x10, 010, 2 .minnctapersm 1 {} .entry odd .reqntid 4, N {} .reqntid";
+        let expected = [("a", [128, 1, 1]), ("b", [16, 8, 2])].map(|(symbol, block)| (symbol.to_owned(), block));
+        assert_eq!(required_blocks(text), expected.into());
     }
 
     #[test]

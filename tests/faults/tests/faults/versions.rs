@@ -2,7 +2,7 @@
 
 use gpu_faults::{CUDA, Lab, OPENCL, PTX, Setup, cases};
 use gpu_safe::bytemuck::Pod;
-use gpu_safe::{BufferOptions, Device, Graph, In, Out, Placement, Priority, Rect, Source, Stream, StreamOptions};
+use gpu_safe::{BufferOptions, Device, Graph, Grid, In, Out, Placement, Priority, Rect, Source, Stream, StreamOptions};
 use gpu_test::{Outcome, assert_fails};
 
 const CUDA_11_4: Setup = Setup::named("cuda-11.4").cuda(11040, "gpu");
@@ -15,7 +15,10 @@ const OPENCL_1_2: Setup = Setup::named("opencl-1.2").opencl("platform=12 level=1
 
 cases! {
     [CUDA_11_4, CUDA_12_3, CUDA_12_4, CUDA, NO_POOLS, OPENCL_1_2, OPENCL] => { a_basic_job_passes }
-    [CUDA_11_4, CUDA_12_3, CUDA] => { argument_counts_and_sizes_are_checked_against_ptx }
+    [CUDA_11_4, CUDA_12_3, CUDA] => {
+        argument_counts_and_sizes_are_checked_against_ptx,
+        the_block_that_ptx_requires_is_chosen_and_no_other_is_taken,
+    }
     [CUDA_11_4, CUDA_12_3] => { a_binary_has_no_kernel_list_before_12_4_and_still_runs }
     [CUDA_12_4, CUDA] => { a_binary_is_listed_and_checked_from_12_4 }
     [NO_POOLS] => { a_device_without_pools_allocates_and_frees }
@@ -143,5 +146,16 @@ fn an_opencl_1_0_device_is_left_out_and_the_report_says_so(_: &Lab) -> Outcome {
     assert_eq!(Device::all().iter().map(Device::name).collect::<Vec<_>>(), ["Modern"]);
     let report = Device::report().to_string();
     assert!(report.contains("left out Ancient: OpenCL 1.1 is needed"), "{report}");
+    Ok(())
+}
+
+fn the_block_that_ptx_requires_is_chosen_and_no_other_is_taken(lab: &Lab) -> Outcome {
+    let stream = lab.stream()?;
+    let module = stream.context().compile(Source::ptx(PTX.replace("length)", "length) .reqntid 3")))?;
+    // SAFETY: the fake runs `add` only inside the length that it is given.
+    let (add, mut data) = (unsafe { module.kernel::<(u32, Out<u32>)>("add")? }, stream.zeros::<u32>(8)?);
+    add.launch(&stream, 4, (1, &mut data))?;
+    assert_fails!(add.launch(&stream, Grid::blocks([1], [4]), (1, &mut data)), InvalidInput, "[3, 1, 1] only");
+    assert_eq!(stream.download(&data)?, [1, 1, 1, 1, 1, 1, 0, 0]);
     Ok(())
 }
