@@ -82,7 +82,11 @@ impl Job {
 impl Compiler {
     pub(super) fn load() -> Result<Self> {
         let missing = |cause| {
-            error!(Unsupported, "CUDA C++ and portable source need NVRTC; PTX and binaries load without it\n{cause}")
+            error!(
+                Unsupported,
+                "CUDA C++ and portable source need NVRTC; PTX and binaries load without it. Portable source also \
+                 compiles through the card's OpenCL driver, which GPU_SAFE_DEVICE=opencl chooses\n{cause}"
+            )
         };
         let rtc = Nvrtc::load().map_err(missing)?;
         let mut version = (0, 0);

@@ -195,7 +195,13 @@ fn without_nvrtc_ptx_loads_and_source_is_refused_with_advice(lab: &Lab) -> Outco
         [true, false, false]
     );
     for source in [Source::cuda("__global__ void none() {}"), Source::portable(ADD)] {
-        assert_fails!(stream.context().compile(source), Unsupported, "need NVRTC", "GPU_SYS_NVRTC");
+        assert_fails!(
+            stream.context().compile(source),
+            Unsupported,
+            "need NVRTC",
+            "GPU_SYS_NVRTC",
+            "GPU_SAFE_DEVICE=opencl"
+        );
     }
     let mut data = stream.zeros::<u32>(1)?;
     lab.add(stream.context())?.launch(&stream, 1, (4, &mut data))?;
