@@ -112,24 +112,19 @@ impl Program for ClProgram {
     }
 
     fn image(&self) -> Result<Vec<u8>> {
-        // SAFETY: `self` owns the program, which has one device. The second query writes through
-        // the one pointer that it is given, to as many bytes as the first reported.
+        // SAFETY: `self` owns the program, and `query` gives as many bytes as it says. The second
+        // query writes through each pointer, to as many bytes as the first reported for it.
         self.context.call(|cl| unsafe {
-            let bytes = query::value(|size, value, len| {
+            let sizes = query::list::<usize>(|size, value, len| {
                 cl.clGetProgramInfo(self.handle(), CL_PROGRAM_BINARY_SIZES, size, value, len)
             })?;
-            let mut image = vec![0u8; bytes];
-            if bytes != 0 {
-                let mut start = image.as_mut_ptr();
-                cl.clGetProgramInfo(
-                    self.handle(),
-                    CL_PROGRAM_BINARIES,
-                    size_of_val(&start),
-                    ptr::from_mut(&mut start).cast(),
-                    ptr::null_mut(),
-                )?;
-            }
-            Ok(image)
+            let mut images: Vec<_> = sizes.iter().map(|bytes| vec![0u8; *bytes]).collect();
+            // There is one for each device of a wrapped context, and it was built for ours alone.
+            let Some(ours) = sizes.iter().position(|bytes| *bytes != 0) else { return Ok(Vec::new()) };
+            let mut starts: Vec<_> = images.iter_mut().map(Vec::as_mut_ptr).collect();
+            let (size, list) = (size_of_val(&starts[..]), starts.as_mut_ptr().cast());
+            cl.clGetProgramInfo(self.handle(), CL_PROGRAM_BINARIES, size, list, ptr::null_mut())?;
+            Ok(images.swap_remove(ours))
         })
     }
 }

@@ -38,20 +38,24 @@ static void read_ptx_parameter(kernel *kernel, const char *text) {
 
 void read_ptx(object *module, const char *text) { read_text(module, text, ".entry ", read_ptx_parameter); }
 
-/* Reads `[__global] [const] type[*] name`. */
+/* Reads `[__global] [const] type[*] name`, also in the words of portable source. */
 static void read_opencl_parameter(kernel *kernel, const char *text) {
     __auto_type parameter = &kernel->parameters[kernel->count];
     int used;
     while (sscanf(text, "%31s%n", parameter->type, &used) == 1) {
         text += used;
         if (!strcmp(parameter->type, "const")) parameter->constant = true;
-        else if (!strcmp(parameter->type, "__global")) parameter->pointer = true;
+        else if (!strcmp(parameter->type, "__global") || !strcmp(parameter->type, "GLOBAL"))
+            parameter->pointer = true;
         else break;
     }
-    parameter->size = parameter->pointer || strstr(parameter->type, "long") ? 8 : 4;
+    parameter->size = parameter->pointer || strstr(parameter->type, "long") || strstr(parameter->type, "64") ? 8 : 4;
 }
 
-void read_opencl(object *module, const char *text) { read_text(module, text, "__kernel void ", read_opencl_parameter); }
+void read_opencl(object *module, const char *text) {
+    read_text(module, text, "__kernel void ", read_opencl_parameter);
+    read_text(module, text, "KERNEL void ", read_opencl_parameter);
+}
 
 /* Each kernel has a section `.nv.info.<name>` of records: a format, a tag, and then two bytes that
  * are a value or, in format 4, the length of one. Tag 0x17 describes a parameter. */

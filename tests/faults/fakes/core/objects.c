@@ -61,7 +61,7 @@ void collect(object *gone) {
 
 /* New memory is not zero, so that a missing fill shows. */
 void give_bytes(object *memory, size_t size) {
-    memory->bytes = memset(aligned_alloc(256, (size + 255) / 256 * 256), 0xcd, size);
+    memory->bytes = memset(aligned_alloc(512, (size + 511) / 512 * 512), 0xcd, size);
     memory->size = size;
     memory->owns_bytes = true;
     if (memory->kind == HOST_MEMORY && (host_bytes += size) > peak_host_bytes) peak_host_bytes = host_bytes;
@@ -87,9 +87,12 @@ EXPORT void fake_alive(char *text, size_t room) {
     LOCKED();
     size_t used = 0;
     *text = 0;
-    for (object *each = objects; each; each = each->next)
+    for (object *each = objects; each; each = each->next) {
+        /* A global variable is part of its module. */
+        if (each->parent && each->parent->kind == MODULE) continue;
         for (int n = 0; n < each->references && used + 32 < room; n++)
             used += sprintf(text + used, "%s\n", KINDS[each->kind]);
+    }
 }
 
 /* Starts again, as if the process had: with no handle, no work and no fault. */

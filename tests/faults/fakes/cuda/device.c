@@ -62,10 +62,13 @@ EXPORT int cuDeviceGetAttribute(int *value, int which, int ordinal) {
     case 18: *value = device->integrated; break;
     case 33: *value = device->card; break;            /* PCI bus */
     case 34: case 50: *value = 0; break;              /* PCI device and domain */
+    case 51: *value = 32; break;                      /* texture pitch alignment */
+    case 69 ... 72: *value = 1 << 16; break;          /* sizes of linear and pitched textures */
     case 75: *value = device->level / 10; break;
     case 76: *value = device->level % 10; break;
     case 78: *value = 1; break;                       /* stream priorities */
     case 97: *value = 96 << 10; break;                /* shared memory on request */
+    case 114: *value = 1; break;                      /* timeline semaphores */
     case 115: *value = !device->no_pools; break;
     default: return INVALID_VALUE;
     }

@@ -27,7 +27,19 @@ EXPORT int cuModuleLoadDataEx(object **module, const char *image, unsigned count
 EXPORT int cuModuleUnload(void *handle) {
     IN_CONTEXT();
     TAKE(module, handle, MODULE);
+    if (module->parent) release_idle(module->parent);
     return release_idle(module);
+}
+
+/* Every name is that of one variable of four bytes. */
+EXPORT int cuModuleGetGlobal_v2(char **address, size_t *size, void *handle, const char *name) {
+    IN_CONTEXT();
+    TAKE(module, handle, MODULE);
+    if (!module->parent) give_bytes(module->parent = create(MEMORY, context), 4);
+    module->parent->parent = module;
+    *address = module->parent->bytes;
+    *size = module->parent->size;
+    return 0;
 }
 
 EXPORT int cuModuleGetFunction(kernel **function, void *handle, const char *name) {

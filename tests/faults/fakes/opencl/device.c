@@ -65,11 +65,33 @@ EXPORT int clGetDeviceInfo(device *device, unsigned name, QUERY) {
 EXPORT object *clCreateContext(const intptr_t *properties, unsigned count, device **list, void *notify, void *data,
                                int *status) {
     MAKING();
-    if (count != 1 || properties[0] != 0x1084 || properties[1] != (intptr_t)*list) GIVE(NULL, INVALID_VALUE);
+    if (!count || properties[0] != 0x1084 || properties[1] != (intptr_t)*list) GIVE(NULL, INVALID_VALUE);
+    /* Of several devices, only the last can be used. */
     object *context = create(CONTEXT, NULL);
-    context->device = *list;
+    context->device = list[count - 1];
+    context->count = count;
     GIVE(context, 0);
 }
+
+EXPORT int clGetContextInfo(void *handle, unsigned name, QUERY) {
+    ENTER();
+    TAKE(context, handle, CONTEXT);
+    if (name != 0x1081) return INVALID_VALUE;
+    ANSWER(device *, context->device);
+}
+
+#define RETAIN(function, kind) \
+    EXPORT int function(void *handle) { \
+        ENTER(); \
+        TAKE(retained, handle, kind); \
+        revive(retained); \
+        return 0; \
+    }
+
+RETAIN(clRetainContext, CONTEXT)
+RETAIN(clRetainCommandQueue, STREAM)
+RETAIN(clRetainEvent, EVENT)
+RETAIN(clRetainMemObject, MEMORY)
 
 #define RELEASE(function, kind) \
     EXPORT int function(void *handle) { \

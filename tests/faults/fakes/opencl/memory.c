@@ -26,6 +26,19 @@ EXPORT object *clCreateSubBuffer(void *handle, uint64_t flags, unsigned type, co
     GIVE(part, 0);
 }
 
+EXPORT int clGetMemObjectInfo(void *handle, unsigned name, QUERY) {
+    ENTER();
+    TAKE(buffer, handle, MEMORY);
+    switch (name) {
+    case 0x1100: ANSWER(unsigned, 0x10f0);             /* a buffer */
+    case 0x1101: case 0x1103: ANSWER(uint64_t, 0);     /* its flags and host memory */
+    case 0x1102: ANSWER(size_t, buffer->size);
+    case 0x1106: ANSWER(object *, buffer->context);
+    case 0x1107: ANSWER(object *, buffer->parent);
+    default: return INVALID_VALUE;
+    }
+}
+
 int uses_buffer(work *work, object *queue, void *handle, size_t offset, size_t size) {
     TAKE(buffer, handle, MEMORY);
     if (buffer->context != queue->context) return complain("the buffer is of another context"), INVALID_VALUE;
@@ -97,6 +110,14 @@ EXPORT int clEnqueueReadBufferRect(void *handle, object *buffer, unsigned blocki
     ON_QUEUE(handle);
     end src = {buffer, NULL, origin, row, plane}, dst = {NULL, host, host_origin, host_row, host_plane};
     return copy(queue, dst, src, extent, blocking, wait_count, waits, event);
+}
+
+EXPORT int clEnqueueCopyBufferRect(void *handle, object *from, object *to, size_t *from_origin, size_t *to_origin,
+                                   size_t *extent, size_t from_row, size_t from_plane, size_t to_row, size_t to_plane,
+                                   EVENTS) {
+    ON_QUEUE(handle);
+    end src = {from, NULL, from_origin, from_row, from_plane}, dst = {to, NULL, to_origin, to_row, to_plane};
+    return copy(queue, dst, src, extent, false, wait_count, waits, event);
 }
 
 EXPORT int clEnqueueFillBuffer(void *handle, object *dst, const char *pattern, size_t unit, size_t offset,

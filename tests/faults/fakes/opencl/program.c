@@ -46,9 +46,14 @@ EXPORT int clGetProgramBuildInfo(void *handle, device *device, unsigned name, QU
 EXPORT int clGetProgramInfo(void *handle, unsigned name, QUERY) {
     ENTER();
     TAKE(program, handle, MODULE);
+    /* Each of the context's devices has an entry, and only the last has a binary. */
+    size_t count = program->context->count, sizes[MOST_DEVICES] = {0};
+    sizes[count - 1] = program->size;
     switch (name) {
-    case 0x1165: ANSWER(size_t, program->size);
-    case 0x1166: return memcpy(*(char **)value, program->bytes, program->size), 0;
+    case 0x1165: return answer(sizes, count * sizeof *sizes, room, value, size);
+    case 0x1166:
+        if (room < count * sizeof(char *)) return INVALID_VALUE;
+        return memcpy(((char **)value)[count - 1], program->bytes, program->size), 0;
     default: return INVALID_VALUE;
     }
 }

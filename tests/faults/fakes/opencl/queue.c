@@ -12,6 +12,17 @@ EXPORT object *clCreateCommandQueue(void *handle, device *device, uint64_t flags
     GIVE(queue, 0);
 }
 
+EXPORT int clGetCommandQueueInfo(void *handle, unsigned name, QUERY) {
+    ENTER();
+    TAKE(queue, handle, STREAM);
+    switch (name) {
+    case 0x1090: ANSWER(object *, queue->context);
+    case 0x1091: ANSWER(device *, queue->device);
+    case 0x1093: ANSWER(uint64_t, queue->flags);
+    default: return INVALID_VALUE;
+    }
+}
+
 static bool is_flushed(const object *event) { return event->parent->flushed >= event->position; }
 
 static int finish(object *queue) {
@@ -70,6 +81,8 @@ EXPORT int clEnqueueBarrierWithWaitList(void *handle, EVENTS) {
 EXPORT int clGetEventInfo(void *handle, unsigned name, QUERY) {
     ENTER();
     TAKE(event, handle, EVENT);
+    if (name == 0x11d0) ANSWER(object *, event->parent);
+    if (name == 0x11d4) ANSWER(object *, event->context);
     if (name != 0x11d3) return INVALID_VALUE;
     if (!fault && !is_flushed(event)) ANSWER(int, QUEUED);
     int status = run_until(event->parent, event->position, false) ? COMPLETE : fault ? fault : SUBMITTED;

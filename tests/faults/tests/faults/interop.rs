@@ -6,8 +6,9 @@ use std::os::unix::net::UnixStream;
 use std::ptr::{dangling_mut, null_mut};
 
 use gpu_faults::{CUDA, Lab, OPENCL, Setup, cases, eventually};
-use gpu_safe::cuda::{Array, BinarySemaphore, EglImage, ExternalMemory, Plane, Sampling, Texture};
+use gpu_safe::cuda::{Array, BinarySemaphore, EglImage, ExternalMemory, Plane, Sampling, Texture, TimelineSemaphore};
 use gpu_safe::sys::cuda::Cuda;
+use gpu_safe::sys::opencl::{CL_CONTEXT_PLATFORM, OpenCl};
 use gpu_safe::{Context, ContextOptions, Feature, Ownership, Rect, Result};
 use gpu_test::{Outcome, assert_fails};
 
@@ -20,7 +21,9 @@ cases! {
         a_pitched_frame_has_planes_that_keep_it_registered,
         any_call_may_fail_in_arrays_and_textures,
         any_call_may_fail_in_imports,
+        any_call_may_fail_in_buffer_textures_and_timeline_semaphores,
     }
+    [OPENCL] => { a_module_gives_its_binary_in_a_context_of_several_devices }
     [Setup::named("cuda-11.4").cuda(11040, "gpu")] => { a_driver_without_imports_says_so_and_does_the_rest }
 }
 
@@ -71,6 +74,20 @@ fn owned_handles_are_released_and_borrowed_ones_are_not(lab: &Lab) -> Outcome {
             }
         }
     }
+    Ok(())
+}
+
+fn a_module_gives_its_binary_in_a_context_of_several_devices(lab: &Lab) -> Outcome {
+    let device = lab.device()?;
+    let (id, properties) = (device.opencl_handle()?, [CL_CONTEXT_PLATFORM, device.opencl_platform()? as isize, 0]);
+    // SAFETY: the fake takes one device twice, and the context is made here and given away.
+    let context = unsafe {
+        let raw = OpenCl::load()?.clCreateContext(properties.as_ptr(), 2, [id, id].as_ptr(), None, null_mut())?;
+        Context::opencl_wrap(raw, id, Ownership::Owned, ContextOptions::new())?
+    };
+    // The fake's binary is the source.
+    assert!(String::from_utf8(context.compile(lab.source())?.binary()?)?.contains("void add("));
+    assert!(context.compile(lab.source())?.is_from_cache());
     Ok(())
 }
 
@@ -127,6 +144,20 @@ fn any_call_may_fail_in_imports(lab: &Lab) -> Outcome {
         semaphore.signal(stream, (&buffer,))?;
         drop(semaphore);
         stream.download(&buffer).map(|values| assert_eq!(values, [3; 4]))
+    })
+}
+
+fn any_call_may_fail_in_buffer_textures_and_timeline_semaphores(lab: &Lab) -> Outcome {
+    sweep(lab, |stream| {
+        let (mut buffer, pitch) = stream.pitched::<u8>(3, 2)?;
+        // SAFETY: the fake takes any descriptor.
+        let semaphore = with_descriptor(|fd| unsafe { TimelineSemaphore::import(stream.context(), fd) })?;
+        semaphore.wait(stream, 1, (&mut buffer,))?;
+        let linear = Texture::new(&buffer, Sampling::new())?;
+        let pitched = Texture::pitched(&buffer, [3, 2], pitch, Sampling::new())?;
+        semaphore.signal(stream, 2, (&buffer,))?;
+        drop((semaphore, linear, pitched));
+        stream.get(&buffer, pitch).map(|texel| assert_eq!(texel, 0))
     })
 }
 
