@@ -8,10 +8,10 @@ use bytemuck::Pod;
 use gpu_sys::cuda::{CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUcontext, CUdeviceptr, CUevent, CUstream};
 
 use super::{as_cuda, other_driver};
-use crate::backend::cuda::{CudaContext, CudaDevice, address, identify, place_at};
+use crate::backend::cuda::{CudaContext, CudaDevice, address, identify, kind_of, place_at};
 use crate::backend::{EventHandle, MemHandle, Place, StreamHandle};
 use crate::device::devices;
-use crate::error::{Error, ErrorKind, Rejected, Result, ensure, error};
+use crate::error::{Error, Rejected, Result, ensure, error};
 use crate::memory::{Release, byte_size, ensure_aligned};
 use crate::{
     Api, Buffer, BufferOptions, Context, ContextOptions, Device, Event, Loans, Ownership, Stream, StreamOptions,
@@ -27,7 +27,7 @@ unsafe fn find_device(handle: CUcontext) -> Result<(Device, Arc<CudaDevice>, boo
     let any = devices(Api::Cuda).next().ok_or_else(|| error!(NoDevice, "CUDA has no device: see Device::report"))?;
     // SAFETY: the caller vouches for the context.
     let (found, is_primary) = unsafe { identify(as_cuda::<CudaDevice>(&**any.adapter())?.cu, handle) }
-        .map_err(|cause| Error::from_driver(ErrorKind::Driver, cause))?;
+        .map_err(|cause| Error::from_driver(kind_of(cause), cause))?;
     let device = devices(Api::Cuda).find(|device| device.cuda_handle().is_ok_and(|handle| handle == found));
     let device = device.ok_or_else(|| error!(NoDevice, "this context's device was left out: see Device::report"))?;
     let adapter = (device.adapter().clone() as Arc<dyn Any + Send + Sync>).downcast().map_err(|_| other_driver())?;
@@ -54,7 +54,7 @@ impl Context {
             if is_primary && !ownership.is_owned() {
                 // SAFETY: the device came from the driver, and the pointer is to a temporary.
                 unsafe { adapter.cu.cuDevicePrimaryCtxRetain(&mut ptr::null_mut(), adapter.handle) }
-                    .map_err(|cause| Error::from_driver(ErrorKind::Driver, cause))?;
+                    .map_err(|cause| Error::from_driver(kind_of(cause), cause))?;
             }
             Ok((options, device, adapter, is_primary))
         });

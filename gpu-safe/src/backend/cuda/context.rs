@@ -48,7 +48,7 @@ pub(super) fn is(error: gpu_sys::Error, status: CUresult) -> bool {
     error.status() == Some(status.0)
 }
 
-fn kind_of(error: gpu_sys::Error) -> ErrorKind {
+pub(crate) fn kind_of(error: gpu_sys::Error) -> ErrorKind {
     match error.status().map(CUresult) {
         None | Some(CUresult::CUDA_ERROR_NOT_SUPPORTED) => ErrorKind::Unsupported,
         Some(CUresult::CUDA_ERROR_OUT_OF_MEMORY) => ErrorKind::OutOfMemory,

@@ -14,7 +14,7 @@ mod signature;
 mod stream;
 mod transfer;
 
-pub(crate) use context::CudaContext;
+pub(crate) use context::{CudaContext, kind_of};
 pub(crate) use device::CudaDevice;
 pub(super) use device::discover;
 pub(crate) use foreign::{identify, place_at};

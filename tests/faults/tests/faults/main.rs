@@ -17,6 +17,7 @@ mod staging;
 mod sticky;
 mod sweeps;
 mod versions;
+mod wraps;
 
 fn main() -> std::process::ExitCode {
     let groups = [
@@ -37,6 +38,7 @@ fn main() -> std::process::ExitCode {
         letting_go::CASES,
         staging::CASES,
         sweeps::CASES,
+        wraps::CASES,
     ];
     gpu_faults::main(env!("CARGO_TARGET_TMPDIR"), &groups)
 }

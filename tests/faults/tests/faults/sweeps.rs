@@ -6,8 +6,8 @@ use std::sync::mpsc;
 
 use gpu_faults::{CUDA, Failure, Fake, Lab, Manner, OPENCL, Setup, cases, eventually, take_warnings};
 use gpu_safe::{
-    Api, BufferOptions, CompileCache, Context, ContextOptions, Device, ErrorKind, Graph, Placement, Priority, Result,
-    Stream, StreamOptions, scope,
+    Api, BufferOptions, CompileCache, Context, ContextOptions, Device, ErrorKind, Graph, Group, Placement, Priority,
+    Rect, ReduceOp, Reduction, Result, Session, Stream, StreamOptions, scope,
 };
 use gpu_test::Outcome;
 
@@ -24,13 +24,18 @@ cases! {
         any_call_may_fail_in_a_scope,
         any_call_may_fail_in_a_scope_that_locks_pages,
         any_call_may_fail_in_maps,
+        any_call_may_fail_in_rectangles,
+        any_call_may_fail_in_sessions,
         any_call_may_fail_in_graphs,
+        any_call_may_fail_in_reductions,
+        any_call_may_fail_in_a_group,
         any_call_may_fail_in_copies_between_contexts,
     }
     [CUDA, OPENCL, OPENCL_1_1, Setup::named("cuda-11.4-no-pools").cuda(11040, "no-pools")] => {
         any_call_may_fail_in_buffers,
         any_call_may_fail_in_modules_and_launches,
     }
+    [CUDA] => { any_call_may_fail_in_globals }
     [Setup::named("opencl-cpu").opencl("cpu")] => { any_call_may_fail_in_owned_transfers, any_call_may_fail_in_a_scope }
     [Setup::named("both").cuda(13000, "gpu").opencl("gpu")] => { any_call_may_fail_in_copies_between_drivers }
 }
@@ -43,11 +48,20 @@ fn was_release(struck: &str, result: &Result<()>, warnings: &[String], alive: &[
     };
     // A scope returns its failure to unlock, and everything else logs it.
     let told = warnings.iter().any(|warning| is_release(warning)) || result.is_err() && alive == ["page lock"];
-    is_release(struck) || struck.ends_with("etCurrent") && told
+    is_release(struck) || struck.contains("Current") && told
 }
 
-fn sweep_driver(fake: &Fake, job: &dyn Fn() -> Result<()>) -> Outcome {
-    job()?;
+pub(crate) fn sweep_driver(fake: &Fake, job: &dyn Fn() -> Result<()>) -> Outcome {
+    sweep_prepared(fake, &|| Ok(()), &|()| job())
+}
+
+/// No call of `prepare` fails. It makes what `job` takes over.
+pub(crate) fn sweep_prepared<P>(
+    fake: &Fake,
+    prepare: &dyn Fn() -> Outcome<P>,
+    job: &dyn Fn(P) -> Result<()>,
+) -> Outcome {
+    job(prepare()?)?;
     let failures = [
         (Failure::Plain, Manner::Once),
         (Failure::OutOfMemory, Manner::Once),
@@ -55,8 +69,9 @@ fn sweep_driver(fake: &Fake, job: &dyn Fn() -> Result<()>) -> Outcome {
     ];
     for (failure, manner) in failures {
         for nth in 1.. {
+            let prepared = prepare()?;
             fake.fail_nth("", nth, failure, manner);
-            let result = job();
+            let result = job(prepared);
             let (Some(struck), warnings) = (fake.stop_failing(), take_warnings()) else {
                 assert!(nth > 1, "the job made no call");
                 result?;
@@ -150,6 +165,15 @@ fn any_call_may_fail_in_modules_and_launches(lab: &Lab) -> Outcome {
     })
 }
 
+fn any_call_may_fail_in_globals(lab: &Lab) -> Outcome {
+    sweep(lab, |stream| {
+        let (module, value) = (stream.context().compile(lab.source())?, [7u32]);
+        let written = stream.write_global(&module, "any", &value);
+        lab.fake().note_handed_back(&value);
+        written.and_then(|()| stream.read_global::<u32>(&module, "any")).map(|read| assert_eq!(read, value))
+    })
+}
+
 fn any_call_may_fail_in_loading_a_cached_module(lab: &Lab) -> Outcome {
     sweep_driver(lab.fake(), &|| {
         let module = lab.stream()?.context().load_module("cached", lab.source())?;
@@ -219,6 +243,65 @@ fn any_call_may_fail_in_maps(lab: &Lab) -> Outcome {
         mapped.unmap()?;
         assert_eq!(*stream.map(&data)?, [1, 2, 3]);
         scope(|scope| scope.map(&other, &data)?.wait().map(|mapped| assert_eq!(*mapped, [1, 2, 3])))
+    })
+}
+
+fn any_call_may_fail_in_rectangles(lab: &Lab) -> Outcome {
+    sweep(lab, |stream| {
+        // The buffer ends with the last row of `spaced`, which therefore goes by itself.
+        let (square, mut data) = (Rect::new([2, 3]), stream.zeros::<u8>(10)?);
+        let (spaced, input, mut output) = (square.row_pitch(4), [1, 2, 3, 4, 5, 6], [0; 6]);
+        let (mut pitched, pitch) = stream.pitched::<u8>(2, 3)?;
+        let result = stream.write_rect(&mut data, spaced, &input, square).and_then(|()| {
+            scope(|scope| {
+                scope.write_rect(stream, &mut data, spaced, &input, square)?;
+                stream.copy_rect(&mut pitched, square.row_pitch(pitch), &data, spaced)?;
+                scope.read_rect(stream, &mut output, square, &pitched, square.row_pitch(pitch)).map(drop)
+            })
+        });
+        [&input, &output].into_iter().for_each(|host| lab.fake().note_handed_back(host));
+        result.map(|()| assert_eq!(output, input))?;
+        assert_eq!(stream.read_rect_async(vec![0; 6], square, &data, spaced)?.wait()?, input);
+        Ok(())
+    })
+}
+
+fn any_call_may_fail_in_sessions(lab: &Lab) -> Outcome {
+    sweep_driver(lab.fake(), &|| {
+        let session = Session::new(&lab.device()?, lab.source())?.with_new_stream()?;
+        let mut data = session.upload(&[1u32, 2])?;
+        // SAFETY: the fakes run `add` only inside the length that it is given.
+        unsafe { session.run("add", 2, (3u32, &mut data, 2u64))? };
+        session.download(&data).map(|sums| assert_eq!(sums, [4, 5]))
+    })
+}
+
+/// The fakes skip these kernels, so the destination stays as it was.
+fn any_call_may_fail_in_reductions(lab: &Lab) -> Outcome {
+    sweep(lab, |stream| {
+        // The source is long enough to be folded in two steps.
+        let (mut dst, src) = (stream.upload(&[1u32, 2])?, stream.zeros::<u32>(1 << 13)?);
+        stream.reduce_into(ReduceOp::Sum, &mut dst, src.slice(..2)?)?;
+        Reduction::new(stream.context(), ReduceOp::Max, 1, 1)?.launch(stream, &mut dst, src.slice(..1)?)?;
+        stream.reduce(ReduceOp::Min, &src)?;
+        stream.download(&dst).map(|values| assert_eq!(values, [1, 2]))
+    })
+}
+
+/// With the kernels skipped, a reduction gives rank 0's data.
+fn any_call_may_fail_in_a_group(lab: &Lab) -> Outcome {
+    let options = ContextOptions::new().compile_cache(CompileCache::Off);
+    sweep_driver(lab.fake(), &|| {
+        let (first, second) = (lab.stream_with(options.clone())?, lab.stream_with(options.clone())?);
+        let group = Group::new([&first, &second])?;
+        let mut wholes = [first.upload(&[1u32, 2])?, second.zeros(2)?];
+        let mut parts = [first.zeros::<u32>(1)?, second.zeros(1)?];
+        group.all_reduce(ReduceOp::Sum, &mut wholes)?;
+        group.reduce(ReduceOp::Sum, &mut wholes, 1)?;
+        group.reduce_scatter(ReduceOp::Sum, &mut parts, &wholes)?;
+        group.broadcast(&mut parts, 1)?;
+        group.all_gather(&mut wholes, &parts)?;
+        first.download(&wholes[0]).map(|values| assert_eq!(values, [2, 2]))
     })
 }
 
