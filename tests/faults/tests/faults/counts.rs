@@ -1,5 +1,7 @@
 //! Which driver calls the fast paths make.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
 use gpu_faults::{CUDA, Calls, Lab, OPENCL, cases};
 use gpu_safe::{Buffer, Graph, Result, Stream};
 use gpu_test::Outcome;
@@ -11,6 +13,7 @@ cases! {
         a_crossing_waits_on_the_device_and_not_on_the_host,
         a_warm_allocation_and_drop_make_no_driver_call,
         allocate_launch_and_drop_make_only_the_calls_of_the_launch,
+        a_wait_list_that_panics_waits_for_nothing_and_each_event_is_released_once,
     }
     [OPENCL] => { the_queue_that_another_waits_for_is_flushed_first, a_replay_only_enqueues_its_commands }
     [CUDA] => {
@@ -159,5 +162,19 @@ fn a_changed_shape_is_instantiated_again(lab: &Lab) -> Outcome {
         (0..count).try_for_each(|_| add.launch(stream, 4, (1, &mut *data)))
     })?;
     assert_eq!(found, [3, 0, 6]);
+    Ok(())
+}
+
+fn a_wait_list_that_panics_waits_for_nothing_and_each_event_is_released_once(lab: &Lab) -> Outcome {
+    let stream = lab.stream()?;
+    let events = [stream.context().stream()?.record()?, stream.context().stream()?.record()?];
+    let list = events.iter().chain(std::iter::from_fn(|| resume_unwind(Box::new(()))));
+    assert!(catch_unwind(AssertUnwindSafe(|| stream.wait_for(list))).is_err());
+    drop((events, stream));
+    let calls = lab.fake().calls();
+    let names =
+        lab.pick(["cuStreamWaitEvent", "cuEventCreate", "cuEventDestroy"], ["Barrier", "Marker", "clReleaseEvent"]);
+    let [waits, made, released] = names.map(|name| calls.count(name));
+    assert!(waits == 0 && made >= 2 && released == made, "{:?}", calls.tally());
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! Machines with no usable driver, and machines with many devices.
 
-use gpu_faults::{CUDA, Failure, Lab, Manner, Setup, cases};
+use gpu_faults::{CUDA, Failure, Fake, Lab, Manner, Setup, cases};
 use gpu_safe::{Api, Context, Device};
 use gpu_test::{Outcome, assert_fails};
 
@@ -17,6 +17,7 @@ cases! {
     [Setup::named("no-platform").opencl("")] => { a_loader_with_no_platform_is_reported_as_such }
     [MANY] => {
         all_lists_cuda_first_and_numbers_each_driver_from_zero,
+        threads_that_discover_at_once_ask_each_driver_once,
         the_best_is_a_card_of_its_own_through_cuda_and_opencl_is_not_loaded,
         a_card_is_found_by_ordinal_pci_address_or_uuid,
         the_variable_overrides_the_best,
@@ -152,5 +153,18 @@ fn a_device_that_cannot_be_read_is_left_out_and_the_rest_keep_their_ordinals(lab
     lab.fake().fail_nth("cuDeviceGetName", 2, Failure::Plain, Manner::Once);
     assert!(listed().starts_with("Onboard (cuda:0), Small (cuda:2), Host"), "{}", listed());
     assert!(Device::report().to_string().contains("left out device 1: cuDeviceGetName failed"));
+    Ok(())
+}
+
+fn threads_that_discover_at_once_ask_each_driver_once(_: &Lab) -> Outcome {
+    let start = std::sync::Barrier::new(8);
+    let discover = || {
+        start.wait();
+        assert_eq!(Device::all().len(), 7);
+    };
+    std::thread::scope(|threads| (0..8).for_each(|_| drop(threads.spawn(discover))));
+    assert_eq!(Fake::of(Api::Cuda).calls().count("cuInit"), 1);
+    // For the count, and then for the list.
+    assert_eq!(Fake::of(Api::OpenCl).calls().count("clGetPlatformIDs"), 2);
     Ok(())
 }
