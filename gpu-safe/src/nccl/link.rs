@@ -3,6 +3,9 @@
 //! NCCL allows one thread at a time in a communicator, its abort included, so every call is made
 //! under the lock here. The watchdog takes no lock of a stream or of the driver, and nobody blocks
 //! while holding this one: the communicator is non-blocking, and is polled until it is ready.
+//!
+//! NCCL's calls do ask the driver a few things on the caller's thread. A driver that held those up
+//! behind another thread's wait for a stuck collective, as in a free, would hold up the abort too.
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};

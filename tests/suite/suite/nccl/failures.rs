@@ -1,9 +1,10 @@
 //! The scripts in which a rank fails the others.
 
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
-use gpu_safe::ReduceOp;
 use gpu_safe::nccl::{Communicator, UniqueId};
+use gpu_safe::{Context, ContextOptions, ReduceOp};
 use gpu_test::{Outcome, Stop, assert_fails};
 
 use super::Rank;
@@ -56,6 +57,49 @@ pub(super) fn silent(me: &Rank) -> Outcome {
     me.post("gave up", &[])?;
     me.stream.fill(&mut data, 5)?;
     assert_eq!(other.get(&data, LEN - 1)?, 5);
+    Ok(())
+}
+
+/// Freeing page-locked memory waits for the device, perhaps with a lock of the driver's that NCCL's
+/// calls need too. Each round starts the free at another point of a run of such calls.
+pub(super) fn freeing(me: &Rank) -> Outcome {
+    for round in 0..4 {
+        let (mut ranks, gave_up) = (me.join(&format!("round-{round}"), 2)?, format!("gave-up-{round}"));
+        count(me, &mut ranks, 1)?;
+        if me.rank == 1 {
+            me.fetch(&gave_up)?;
+            // Rank 0 has left by now, which closing may or may not notice.
+            ranks.set_time_limit(SHORT)?;
+            continue;
+        }
+        let (context, mut data) = (me.stream.context(), me.stream.zeros::<u32>(LEN)?);
+        // With no cache, dropping this frees it, and waits for nothing else first.
+        let uncached = Context::with_options(context.device(), ContextOptions::new().memory_cache_bytes(0))?;
+        let (pinned, calls) = (uncached.pinned::<u8>(1 << 20)?, AtomicU32::new(0));
+        ranks.set_time_limit(SHORT)?;
+        let refused = std::thread::scope(|threads| {
+            threads.spawn(|| {
+                while calls.load(Ordering::Relaxed) < 5 << round {
+                    std::hint::spin_loop();
+                }
+                std::thread::sleep(Duration::from_micros(10 * round));
+                me.note("freeing");
+                drop(pinned);
+                me.note("freed");
+            });
+            let refused = loop {
+                match ranks.all_reduce(ReduceOp::Sum, &mut data) {
+                    Ok(()) => calls.fetch_add(1, Ordering::Relaxed),
+                    Err(error) => break error,
+                };
+            };
+            me.note(format_args!("after {} calls: {refused}", calls.swap(u32::MAX, Ordering::Relaxed)));
+            refused
+        });
+        assert_fails!(Err::<(), _>(refused), Communication, "1.5s");
+        assert_fails!(ranks.close(), Communication);
+        me.post(&gave_up, &[])?;
+    }
     Ok(())
 }
 

@@ -20,6 +20,7 @@ cases! {
     a_rank_that_never_joins_gives_an_error,
     a_rank_that_falls_silent_gives_an_error,
     the_survivors_of_a_killed_rank_get_an_error_and_go_on,
+    a_free_that_waits_for_a_stuck_collective_does_not_stop_the_abort,
 }
 
 /// Tells a child its script, its rank, the number of ranks, and the folder that they share.
@@ -30,10 +31,11 @@ const PROCESS_LIMIT: Duration = Duration::from_secs(45);
 
 type Script = fn(&Rank) -> Outcome;
 
-const SCRIPTS: [(&str, Script); 4] = [
+const SCRIPTS: [(&str, Script); 5] = [
     ("operations", operations::all),
     ("absent", failures::absent),
     ("silent", failures::silent),
+    ("freeing", failures::freeing),
     ("killed", failures::killed),
 ];
 
@@ -160,4 +162,8 @@ fn a_rank_that_falls_silent_gives_an_error(rig: &Rig) -> Outcome {
 
 fn the_survivors_of_a_killed_rank_get_an_error_and_go_on(rig: &Rig) -> Outcome {
     launch(rig, "killed", 3, Some(2))
+}
+
+fn a_free_that_waits_for_a_stuck_collective_does_not_stop_the_abort(rig: &Rig) -> Outcome {
+    launch(rig, "freeing", 2, None)
 }
