@@ -66,6 +66,7 @@ fn a_replay_must_borrow_what_the_user_still_has(rig @ Rig { stream, .. }: &Rig) 
     assert_fails!(graph.replay(stream, (&mut output,)), InvalidInput, "reads a buffer of 2 bytes");
     assert_fails!(graph.replay(stream, (&input, &output)), InvalidInput, "writes a buffer of 8 bytes", "mutably");
     assert_fails!(graph.replay(stream, (&input, output.slice_mut(3..)?)), InvalidInput);
+    assert_fails!(graph.replay(stream, (&input, output.slice_mut(..3)?)), InvalidInput);
     assert_fails!(graph.replay(stream, (&input, &mut output, &stranger)), InvalidInput, "does not use");
     assert_fails!(graph.replay(stream, (&input, &mut output, 1)), InvalidInput, "Graph::update");
     assert_fails!(graph.replay(&rig.with(ContextOptions::new())?.stream, (&input, &mut output)), WrongContext);

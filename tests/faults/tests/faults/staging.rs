@@ -1,8 +1,8 @@
 //! Large copies of ordinary host memory, to and from a device across a bus.
 
-use gpu_faults::{CUDA, Lab, OPENCL, Setup, cases, eventually};
+use gpu_faults::{CUDA, Failure, Lab, Manner, OPENCL, Setup, cases, eventually, take_warnings};
 use gpu_safe::{ContextOptions, Stream};
-use gpu_test::{Outcome, skip};
+use gpu_test::{Outcome, assert_fails, skip};
 
 const MIB: usize = 1 << 20;
 
@@ -14,6 +14,7 @@ cases! {
         zero_threads_leave_copies_to_the_driver,
         pinned_memory_is_not_staged,
         staging_memory_stays_within_64_mib,
+        staging_memory_outlasts_a_copy_that_could_not_be_waited_for,
     }
     [Setup::named("opencl-cpu").opencl("cpu"), Setup::named("cuda-integrated").cuda(13000, "integrated")] => {
         a_device_that_shares_host_memory_skips_staging,
@@ -119,5 +120,18 @@ fn staging_memory_stays_within_64_mib(lab: &Lab) -> Outcome {
         writers.into_iter().for_each(|writer| assert!(writer.join().unwrap().unwrap()));
     });
     assert!((1..=64 * MIB).contains(&lab.fake().peak_host_bytes()), "{}", lab.fake().peak_host_bytes());
+    Ok(())
+}
+
+fn staging_memory_outlasts_a_copy_that_could_not_be_waited_for(lab: &Lab) -> Outcome {
+    let (stream, wait) =
+        (lab.stream_with(ContextOptions::new().staging_threads(1))?, lab.pick("cuStreamSynchronize", "clFinish"));
+    let (mut buffer, host) = (stream.uninit::<u8>(5 * MIB)?, vec![1; 5 * MIB]);
+    lab.fake().fail_nth(wait, 1, Failure::Plain, Manner::ForGood);
+    assert_fails!(stream.write(&mut buffer, &host), Driver, wait);
+    lab.fake().stop_failing();
+    assert_eq!(take_warnings().len(), 1);
+    stream.context().trim()?;
+    assert_eq!(lab.fake().take_complaints(), [""; 0]);
     Ok(())
 }
