@@ -49,8 +49,7 @@ pub enum ErrorKind {
 /// assert_eq!(error.to_string(), "the range 2..9 is not inside 4 elements");
 /// # Ok::<(), gpu_safe::Error>(())
 /// ```
-#[derive(Clone, thiserror::Error)]
-#[error("{}{}{}", .0.message, if .0.log.is_some() { "\n" } else { "" }, .0.log.as_deref().unwrap_or(""))]
+#[derive(Clone)]
 pub struct Error(Arc<Details>);
 
 #[derive(Clone)]
@@ -114,6 +113,15 @@ impl Error {
     }
 }
 
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)?;
+        self.log().map_or(Ok(()), |log| write!(f, "\n{log}"))
+    }
+}
+
+impl std::error::Error for Error {}
+
 // `main` and `unwrap` print this form, so it keeps the line breaks of a build log.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -150,8 +158,6 @@ pub(crate) use {ensure, error};
 /// assert_eq!(rejected.into_inner(), [1, 2, 3]);
 /// # Ok::<(), gpu_safe::Error>(())
 /// ```
-#[derive(thiserror::Error)]
-#[error("{error}")]
 pub struct Rejected<T> {
     error: Error,
     value: T,
@@ -178,6 +184,14 @@ impl<T> From<Rejected<T>> for Error {
         rejected.error
     }
 }
+
+impl<T> fmt::Display for Rejected<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.error.fmt(f)
+    }
+}
+
+impl<T> std::error::Error for Rejected<T> {}
 
 impl<T> fmt::Debug for Rejected<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

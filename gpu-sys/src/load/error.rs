@@ -78,8 +78,7 @@ impl fmt::Display for Attempt {
 /// assert!(error.attempts()[0].path().starts_with("/nowhere"));
 /// # }
 /// ```
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{title} {}: {advice}{}", self.verdict(), self.list())]
+#[derive(Clone, Debug)]
 pub struct LoadError {
     title: &'static str,
     attempts: Vec<Attempt>,
@@ -112,8 +111,13 @@ impl LoadError {
             LoadErrorKind::Unusable => "can't be used",
         }
     }
+}
 
-    fn list(&self) -> String {
-        self.attempts.iter().map(|attempt| format!("\n  {attempt}")).collect()
+impl fmt::Display for LoadError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}: {}", self.title, self.verdict(), self.advice)?;
+        self.attempts.iter().try_for_each(|attempt| write!(f, "\n  {attempt}"))
     }
 }
+
+impl std::error::Error for LoadError {}
