@@ -121,7 +121,7 @@ impl DiskCache {
             file.metadata().ok().map(|metadata| (metadata.modified().ok(), metadata.len(), file.path()))
         };
         let mut files: Vec<_> = ours.filter_map(facts).collect();
-        files.sort();
+        files.sort_unstable();
         let mut total: u64 = files.iter().map(|(_, len, _)| len).sum();
         for (_, len, path) in files {
             if total <= self.limit {

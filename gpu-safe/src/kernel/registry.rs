@@ -1,6 +1,6 @@
 //! Modules kept on a context under names.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use super::module::Loaded;
@@ -10,7 +10,7 @@ use crate::error::{Result, error};
 use crate::threads::lock;
 
 #[derive(Default)]
-pub(crate) struct Registry(Mutex<BTreeMap<String, Arc<Loaded>>>);
+pub(crate) struct Registry(Mutex<HashMap<String, Arc<Loaded>>>);
 
 impl Context {
     /// Compiles a source and keeps the module under `name`, in place of any that had that name.
@@ -35,8 +35,11 @@ impl Context {
     pub fn module(&self, name: &str) -> Result<Module> {
         self.parts().health.check()?;
         let modules = lock(&self.parts().registry.0);
-        let lacks =
-            || error!(NotFound, "no module is loaded as `{name}`; there are {:?}", modules.keys().collect::<Vec<_>>());
+        let lacks = || {
+            let mut names: Vec<&str> = modules.keys().map(String::as_str).collect();
+            names.sort_unstable();
+            error!(NotFound, "no module is loaded as `{name}`; there are {names:?}")
+        };
         Ok(Module { loaded: modules.get(name).ok_or_else(lacks)?.clone(), context: self.clone() })
     }
 

@@ -22,11 +22,18 @@ pub(crate) struct HostPool {
 
 #[derive(Default)]
 struct State {
-    /// By capacity.
-    idle: BTreeMap<usize, Vec<HostAllocation>>,
+    /// In order of capacity.
+    idle: Vec<(usize, Vec<HostAllocation>)>,
     idle_bytes: usize,
     /// The start and length of all that is handed out.
     ranges: BTreeMap<usize, usize>,
+}
+
+impl State {
+    /// Where that capacity is in `idle`, or else where it belongs.
+    fn find(&self, capacity: usize) -> Result<usize, usize> {
+        self.idle.binary_search_by_key(&capacity, |(other, _)| *other)
+    }
 }
 
 /// Page-locked memory of the pool's. It goes back when dropped, so it must be idle then.
@@ -52,7 +59,8 @@ impl HostPool {
         self.backend.health().check()?;
         let capacity = Some(size_class(bytes.max(PAGE)).1).filter(|capacity| *capacity <= self.limit).unwrap_or(bytes);
         let mut state = lock(&self.state);
-        let idle = state.idle.get_mut(&capacity).and_then(Vec::pop).inspect(|_| state.idle_bytes -= capacity);
+        let idle = state.find(capacity).ok().and_then(|at| state.idle[at].1.pop());
+        let idle = idle.inspect(|_| state.idle_bytes -= capacity);
         drop(state);
         let allocate = || match self.backend.allocate_host(capacity) {
             Err(error) if error.kind() == ErrorKind::OutOfMemory => {
@@ -93,7 +101,9 @@ impl HostPool {
         let idle = std::mem::take(&mut state.idle);
         state.idle_bytes = 0;
         drop(state);
-        idle.into_values().flatten().for_each(|allocation| self.free(allocation));
+        for (_, blocks) in idle {
+            blocks.into_iter().for_each(|allocation| self.free(allocation));
+        }
     }
 
     fn free(&self, allocation: HostAllocation) {
@@ -128,12 +138,15 @@ impl Drop for HostBlock {
         // Sizes that are no longer asked for must not keep the room, so the largest make way.
         let mut evicted = Vec::new();
         while state.idle_bytes + self.capacity > self.pool.limit {
-            let Some((capacity, blocks)) = state.idle.pop_last() else { break };
+            let Some((capacity, blocks)) = state.idle.pop() else { break };
             state.idle_bytes -= capacity * blocks.len();
             evicted.extend(blocks);
         }
         state.idle_bytes += self.capacity;
-        state.idle.entry(self.capacity).or_default().push(self.allocation);
+        match state.find(self.capacity) {
+            Ok(at) => state.idle[at].1.push(self.allocation),
+            Err(at) => state.idle.insert(at, (self.capacity, vec![self.allocation])),
+        }
         drop(state);
         evicted.into_iter().for_each(|allocation| self.pool.free(allocation));
     }

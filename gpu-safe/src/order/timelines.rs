@@ -1,6 +1,6 @@
 //! All the streams of one context.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
 use super::Timeline;
@@ -17,7 +17,8 @@ pub(crate) struct Timelines {
 
 #[derive(Default)]
 struct State {
-    open: BTreeMap<u64, Arc<Timeline>>,
+    /// In order of id.
+    open: VecDeque<Arc<Timeline>>,
     /// Dropped streams whose work may still be running.
     draining: VecDeque<Arc<Timeline>>,
 }
@@ -38,7 +39,8 @@ impl Timelines {
     pub(crate) fn open(&self, backend: &Arc<dyn Backend>, handle: StreamHandle) -> Arc<Timeline> {
         self.forget_drained();
         let timeline = Arc::new(Timeline::new(backend.clone(), handle, Some(self.visitors.clone())));
-        lock(&self.state).open.insert(timeline.id(), timeline.clone());
+        let open = &mut lock(&self.state).open;
+        open.insert(open.partition_point(|other| other.id() < timeline.id()), timeline.clone());
         timeline
     }
 
@@ -50,7 +52,9 @@ impl Timelines {
             log_failure("watch a stream", timeline.watch(timeline.end(), drop));
         }
         let mut state = lock(&self.state);
-        state.open.remove(&timeline.id());
+        if let Ok(at) = state.open.binary_search_by_key(&timeline.id(), |other| other.id()) {
+            state.open.remove(at);
+        }
         state.draining.push_back(timeline.clone());
     }
 
@@ -74,7 +78,7 @@ impl Timelines {
 
     fn all(&self) -> Vec<Arc<Timeline>> {
         let state = lock(&self.state);
-        state.open.values().chain(&state.draining).cloned().collect()
+        state.open.iter().chain(&state.draining).cloned().collect()
     }
 
     /// Lets go of whatever finished work was keeping alive.

@@ -3,7 +3,7 @@
 //! A thread sleeps in the driver on the stream's next marker. Unlike a host function in the
 //! stream, that holds up no later work, and it returns with an error when the device faults.
 
-use std::collections::BTreeMap;
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::visitors::{Visit, Visitors};
@@ -16,8 +16,7 @@ type Watcher = Box<dyn FnOnce(Result<()>) + Send>;
 #[derive(Default)]
 pub(super) struct Watchers {
     /// By epoch, then in order of arrival.
-    waiting: BTreeMap<(Epoch, u64), Watcher>,
-    arrivals: u64,
+    waiting: VecDeque<(Epoch, Watcher)>,
     served: bool,
 }
 
@@ -32,7 +31,7 @@ impl Timeline {
         self.cover(epoch, true)?;
         let mut watchers = lock(&self.watchers);
         // The thread may be asleep on a later marker, so it is not left to notice this.
-        if self.has_passed(epoch) && watchers.waiting.first_key_value().is_none_or(|((first, _), _)| *first > epoch) {
+        if self.has_passed(epoch) && watchers.waiting.front().is_none_or(|(first, _)| *first > epoch) {
             drop(watchers);
             watcher(Ok(()));
             return Ok(());
@@ -42,9 +41,8 @@ impl Timeline {
             WAITERS.run(move || timeline.serve_watchers(visit))?;
             watchers.served = true;
         }
-        watchers.arrivals += 1;
-        let key = (epoch, watchers.arrivals);
-        watchers.waiting.insert(key, Box::new(watcher));
+        let at = watchers.waiting.partition_point(|(other, _)| *other <= epoch);
+        watchers.waiting.insert(at, (epoch, Box::new(watcher)));
         Ok(())
     }
 
@@ -64,8 +62,7 @@ impl Timeline {
             // Markers are slept on in order: a watcher of an earlier one may arrive at any time.
             outcome = self.health().check().and_then(|()| {
                 // Another thread may just have seen a watcher's marker complete, and taken it away.
-                let is_due =
-                    || lock(&self.watchers).waiting.keys().next().is_some_and(|(first, _)| self.has_passed(*first));
+                let is_due = || lock(&self.watchers).waiting.front().is_some_and(|(first, _)| self.has_passed(*first));
                 let Some(marker) = self.first_waking_marker().filter(|_| !is_due()) else { return Ok(()) };
                 // SAFETY: `marker` keeps its event alive, and it is not of kind `Order`.
                 unsafe { self.backend().sleep(marker.event)? };
@@ -79,11 +76,14 @@ impl Timeline {
     fn take_due(&self, outcome: &Result<()>) -> (Vec<(Watcher, Result<()>)>, bool) {
         let mut watchers = lock(&self.watchers);
         let mut due = Vec::new();
-        while let Some(first) = watchers.waiting.first_entry() {
+        while let Some((epoch, watcher)) = watchers.waiting.pop_front() {
             match outcome {
-                _ if self.has_passed(first.key().0) => due.push((first.remove(), Ok(()))),
-                Err(error) => due.push((first.remove(), Err(error.clone()))),
-                Ok(()) => break,
+                _ if self.has_passed(epoch) => due.push((watcher, Ok(()))),
+                Err(error) => due.push((watcher, Err(error.clone()))),
+                Ok(()) => {
+                    watchers.waiting.push_front((epoch, watcher));
+                    break;
+                }
             }
         }
         watchers.served = !watchers.waiting.is_empty();

@@ -1,6 +1,6 @@
 //! Kernels' parameter types.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::ffi::CStr;
 use std::fmt::Write;
 use std::sync::Arc;
@@ -106,7 +106,7 @@ pub(super) fn list(
 ) -> Result<Vec<KernelInfo>> {
     let kernels = program.kernels()?.into_iter().map(|(name, kernel)| Ok((name, declared(&kernel)?)));
     let kernels = kernels.collect::<Result<Vec<_>>>()?;
-    let mut types = BTreeMap::new();
+    let mut types = HashMap::new();
     if let Some((unit, options)) = source {
         if unit.language == Language::Portable {
             types.extend(NAMES.map(|(scalar, _, ours)| (ours.to_owned(), Type::of(scalar))));
@@ -137,7 +137,7 @@ fn resolve(
     unit: &Unit,
     options: &CStr,
     names: &[&str],
-    types: &mut BTreeMap<String, Type>,
+    types: &mut HashMap<String, Type>,
 ) -> Result<()> {
     if names.is_empty() {
         return Ok(());
