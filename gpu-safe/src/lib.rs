@@ -57,6 +57,9 @@ mod process;
 mod session;
 mod stream;
 mod threads;
+#[cfg(unix)]
+#[allow(unsafe_code)]
+mod unix;
 
 #[cfg(feature = "cuda")]
 pub mod cuda;

@@ -38,7 +38,7 @@ fn user_folder() -> Option<PathBuf> {
 fn ensure_private(metadata: &Metadata) -> io::Result<()> {
     use std::os::unix::fs::MetadataExt;
     // SAFETY: `geteuid` takes nothing and can't fail.
-    let private = metadata.uid() == unsafe { libc::geteuid() } && metadata.mode() & 0o022 == 0;
+    let private = metadata.uid() == unsafe { crate::unix::geteuid() } && metadata.mode() & 0o022 == 0;
     if private { Ok(()) } else { Err(io::Error::other("another user can write to it")) }
 }
 

@@ -28,11 +28,11 @@ enum Advice {
 #[cfg(target_os = "linux")]
 fn advise(start: *mut u8, bytes: usize, advice: Advice) {
     let advice = match advice {
-        Advice::Huge => libc::MADV_HUGEPAGE,
-        Advice::Populate => libc::MADV_POPULATE_WRITE,
+        Advice::Huge => crate::unix::MADV_HUGEPAGE,
+        Advice::Populate => crate::unix::MADV_POPULATE_WRITE,
     };
     // SAFETY: neither advice changes or unmaps memory, whatever the range holds.
-    unsafe { libc::madvise(start.cast(), bytes, advice) };
+    unsafe { crate::unix::madvise(start.cast(), bytes, advice) };
 }
 
 #[cfg(not(target_os = "linux"))]

@@ -99,11 +99,11 @@ impl Compiler {
     pub(super) fn file(&self) -> PathBuf {
         #[cfg(unix)]
         if let Some(function) = self.rtc.raw().nvrtcVersion {
-            // SAFETY: `Dl_info` is pointers, for which zero is valid. On success its file name is
+            // SAFETY: `DlInfo` is pointers, for which zero is valid. On success its file name is
             // a C string that lives as long as the library, which is never unloaded.
             unsafe {
-                let mut info: libc::Dl_info = std::mem::zeroed();
-                if libc::dladdr(function as *const _, &mut info) != 0 && !info.dli_fname.is_null() {
+                let mut info: crate::unix::DlInfo = std::mem::zeroed();
+                if crate::unix::dladdr(function as *const _, &mut info) != 0 && !info.dli_fname.is_null() {
                     let name = CStr::from_ptr(info.dli_fname).to_bytes();
                     return <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(name).into();
                 }
