@@ -165,7 +165,7 @@ impl Function {
         match error.kind() {
             ErrorKind::DeviceFault | ErrorKind::Forked => error,
             ErrorKind::Driver if threads > most => {
-                let why = format_args!("a block has {threads} threads, and this kernel takes up to {most}");
+                let why = format!("a block has {threads} threads, and this kernel takes up to {most}");
                 self.blame(error.with_kind(ErrorKind::InvalidInput).during(why))
             }
             _ => self.blame(error),
