@@ -198,3 +198,9 @@ need_device() {
     found=$(probe "$1") || die "${found#Error: }"
     devices=$(sed -n 's/^  device .* (\(\(cuda\|opencl\):[0-9]*\)): .*/\1/p' <<<"$found" | paste -sd,)
 }
+
+# Ends a check that this machine can't make. .ci/run lists it as skipped, and not as passed.
+skip() {
+    say "skipped: $*"
+    exit 77
+}

@@ -31,6 +31,7 @@
 //! - A [`Source`] compiles to a [`Module`], which holds [`Function`]s and [`Kernel`]s.
 //! - A [`Graph`] replays recorded work, and a [`Session`] bundles all of the above.
 #![deny(unsafe_code)]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 #![cfg_attr(not(all(feature = "graphics", feature = "opencl", feature = "dlpack")), allow(dead_code, unused_imports))]
 
 #[allow(unsafe_code)]
@@ -95,14 +96,14 @@ pub use stream::{Queue, Stream, StreamOptions};
 /// The manual's samples, which run with the tests.
 #[cfg(doctest)]
 #[doc = concat!(
-    include_str!("../../README.md"),
-    include_str!("../../docs/memory.md"),
-    include_str!("../../docs/kernels.md"),
-    include_str!("../../docs/reductions.md"),
+    include_str!("../README.md"),
+    include_str!("../docs/memory.md"),
+    include_str!("../docs/kernels.md"),
+    include_str!("../docs/reductions.md"),
 )]
-#[cfg_attr(feature = "nccl", doc = include_str!("../../docs/collectives.md"))]
+#[cfg_attr(feature = "nccl", doc = include_str!("../docs/collectives.md"))]
 mod manual {}
 
 #[cfg(all(doctest, feature = "graphics"))]
-#[doc = concat!(include_str!("../../docs/interop.md"), include_str!("../../docs/graphics.md"))]
+#[doc = concat!(include_str!("../docs/interop.md"), include_str!("../docs/graphics.md"))]
 mod manual_of_cuda {}

@@ -36,6 +36,7 @@
 //!
 //! The features `cuda`, `nvrtc` and `opencl` are on by default, and `nccl` is off.
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
 // The shared code serves all four modules, so a build with fewer leaves some of it unused.
 #![cfg_attr(
     not(all(feature = "cuda", feature = "nvrtc", feature = "opencl")),
@@ -61,3 +62,7 @@ pub mod opencl;
 
 pub use error::Error;
 pub use load::{Attempt, LoadError, LoadErrorKind};
+
+#[cfg(all(doctest, feature = "cuda"))]
+#[doc = include_str!("../README.md")]
+mod readme {}
