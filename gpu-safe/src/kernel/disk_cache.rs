@@ -38,7 +38,7 @@ fn user_folder() -> Option<PathBuf> {
 fn ensure_private(metadata: &Metadata) -> io::Result<()> {
     use std::os::unix::fs::MetadataExt;
     // SAFETY: `geteuid` takes nothing and can't fail.
-    let private = metadata.uid() == unsafe { libc::geteuid() } && metadata.mode() & 0o022 == 0;
+    let private = metadata.uid() == unsafe { crate::unix::geteuid() } && metadata.mode() & 0o022 == 0;
     if private { Ok(()) } else { Err(io::Error::other("another user can write to it")) }
 }
 
@@ -121,7 +121,7 @@ impl DiskCache {
             file.metadata().ok().map(|metadata| (metadata.modified().ok(), metadata.len(), file.path()))
         };
         let mut files: Vec<_> = ours.filter_map(facts).collect();
-        files.sort();
+        files.sort_unstable();
         let mut total: u64 = files.iter().map(|(_, len, _)| len).sum();
         for (_, len, path) in files {
             if total <= self.limit {
