@@ -138,6 +138,7 @@ pub(crate) trait Streams: Send + Sync {
     unsafe fn record(&self, stream: StreamHandle, kind: EventKind) -> Result<EventHandle>;
     /// Makes later work on `stream` wait for `event`, without blocking the host.
     unsafe fn enqueue_wait(&self, stream: StreamHandle, event: EventHandle) -> Result<()>;
+    /// Whether `event` is complete. If so, its work's writes are as visible as after `wait`.
     unsafe fn query(&self, event: EventHandle) -> Result<bool>;
     /// Blocks until `event` completes or fails, waking as soon after as it can.
     unsafe fn wait(&self, event: EventHandle, kind: EventKind) -> Result<()>;

@@ -132,7 +132,13 @@ impl Streams for ClContext {
         if status < 0 {
             return Err(self.health().fail(error!(DeviceFault, "a command ended with status {status}")));
         }
-        Ok(status == CL_COMPLETE)
+        if status != CL_COMPLETE {
+            return Ok(false);
+        }
+        // A query is no synchronisation point: only a wait, which now has nothing to wait for, makes
+        // what the commands wrote visible to the host and to other queues.
+        // SAFETY: the caller keeps the event alive.
+        unsafe { self.wait(event, EventKind::Order) }.map(|()| true)
     }
 
     unsafe fn wait(&self, event: EventHandle, _kind: EventKind) -> Result<()> {

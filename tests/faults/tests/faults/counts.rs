@@ -15,7 +15,11 @@ cases! {
         allocate_launch_and_drop_make_only_the_calls_of_the_launch,
         a_wait_list_that_panics_waits_for_nothing_and_each_event_is_released_once,
     }
-    [OPENCL] => { the_queue_that_another_waits_for_is_flushed_first, a_replay_only_enqueues_its_commands }
+    [OPENCL] => {
+        the_queue_that_another_waits_for_is_flushed_first,
+        an_event_counts_as_complete_only_after_a_wait_for_it,
+        a_replay_only_enqueues_its_commands,
+    }
     [CUDA] => {
         a_replay_is_one_graph_launch,
         a_changed_scalar_is_set_without_instantiating,
@@ -72,6 +76,19 @@ fn the_queue_that_another_waits_for_is_flushed_first(lab: &Lab) -> Outcome {
     let calls = lab.fake().calls_of(|| second.fill(&mut data, 1))?;
     let expected = ["clEnqueueMarkerWithWaitList", "clFlush", "clEnqueueBarrierWithWaitList", "clEnqueueFillBuffer"];
     assert_eq!(calls.0[..4], expected);
+    Ok(())
+}
+
+/// In OpenCL, a query is no synchronisation point, whatever status it gives.
+fn an_event_counts_as_complete_only_after_a_wait_for_it(lab: &Lab) -> Outcome {
+    let (stream, fake) = (lab.stream()?, lab.fake());
+    let held = fake.hold(&stream)?;
+    let event = stream.record()?;
+    let ask = |expected| fake.calls_of(|| event.is_complete().map(|complete| assert_eq!(complete, expected)));
+    assert_eq!(ask(false)?.0, ["clGetEventInfo"]);
+    drop(held);
+    assert_eq!(ask(true)?.0, ["clGetEventInfo", "clWaitForEvents"]);
+    assert_eq!(ask(true)?.tally(), []);
     Ok(())
 }
 
