@@ -26,7 +26,8 @@ pub(crate) struct CudaContext {
     pub(super) spare_events: [Mutex<Vec<EventHandle>>; 3],
 }
 
-/// After one of these the driver's documentation has the process start again.
+/// After one of these a context can't be used. The driver's documentation says so of all but the
+/// first, after which no result could be trusted.
 const STICKY: [CUresult; 14] = [
     CUresult::CUDA_ERROR_ECC_UNCORRECTABLE,
     CUresult::CUDA_ERROR_CONTAINED,
@@ -44,6 +45,11 @@ const STICKY: [CUresult; 14] = [
     CUresult::CUDA_ERROR_EXTERNAL_DEVICE,
 ];
 
+/// These also give `CUDA_ERROR_EXTERNAL_DEVICE` as a failure of that one call. If it is the sticky
+/// kind, the next wait or launch gives it too.
+const REFUSED_BY_EXTERNAL_DEVICES: [&str; 4] =
+    ["cuMemAlloc_v2", "cuMemHostAlloc", "cuMemHostRegister_v2", "cuStreamCreateWithPriority"];
+
 pub(super) fn is(error: gpu_sys::Error, status: CUresult) -> bool {
     error.status() == Some(status.0)
 }
@@ -52,6 +58,9 @@ pub(crate) fn kind_of(error: gpu_sys::Error) -> ErrorKind {
     match error.status().map(CUresult) {
         None | Some(CUresult::CUDA_ERROR_NOT_SUPPORTED) => ErrorKind::Unsupported,
         Some(CUresult::CUDA_ERROR_OUT_OF_MEMORY) => ErrorKind::OutOfMemory,
+        Some(CUresult::CUDA_ERROR_EXTERNAL_DEVICE) if REFUSED_BY_EXTERNAL_DEVICES.contains(&error.function()) => {
+            ErrorKind::Driver
+        }
         Some(status) if STICKY.contains(&status) => ErrorKind::DeviceFault,
         Some(_) => ErrorKind::Driver,
     }

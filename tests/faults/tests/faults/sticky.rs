@@ -17,6 +17,7 @@ cases! {
         a_callback_is_given_the_fault,
         a_blocked_download_ends_with_the_fault,
     }
+    [CUDA] => { an_external_device_ends_a_context_only_when_it_fails_work }
 }
 
 /// An object of each type, with unfinished work that uses them.
@@ -121,6 +122,24 @@ fn every_type_drops_quietly_while_unwinding_from_a_fault(lab: &Lab) -> Outcome {
         }));
         assert!(unwound.is_err());
     })
+}
+
+fn an_external_device_ends_a_context_only_when_it_fails_work(lab: &Lab) -> Outcome {
+    let (stream, fake, external) = (lab.stream()?, lab.fake(), Failure::Status(911));
+    let context = stream.context();
+    fake.fail_next("cuMemHostAlloc", external);
+    assert_fails!(context.pinned::<u8>(1), Driver, "CUDA_ERROR_EXTERNAL_DEVICE");
+    fake.fail_next("cuMemHostRegister_v2", external);
+    assert_fails!(context.page_lock(vec![1u8]).map_err(gpu_safe::Error::from), Driver);
+    fake.fail_next("cuStreamCreateWithPriority", external);
+    assert_fails!(context.stream(), Driver);
+    stream.synchronize()?;
+
+    fake.fault(external);
+    assert_fails!(stream.synchronize(), DeviceFault, "CUDA_ERROR_EXTERNAL_DEVICE");
+    drop(stream);
+    fake.reset();
+    Ok(())
 }
 
 /// Faults the device once `wait`, or a thread that it started, is blocked behind a held stream.
