@@ -7,7 +7,7 @@ use super::submit::address;
 use super::{Communicator, sample_setup};
 use crate::backend::Scalar;
 use crate::error::{Result, ensure};
-use crate::memory::{BufferOptions, Readable, SliceMut, Span, Writable};
+use crate::memory::{Access, BufferOptions, Readable, SliceMut, Span, Writable};
 use crate::ops::{Number, ReduceOp};
 
 /// The most that a rank gathers at once for a reduction that NCCL lacks.
@@ -74,7 +74,7 @@ impl Communicator {
     #[doc(alias = "ncclAllGather")]
     pub fn all_gather<'d, 's, T: Pod>(&mut self, dst: impl Writable<'d, T>, src: impl Readable<'s, T>) -> Result<()> {
         let (dst, src) = (dst.span(), src.span());
-        self.ensure_parts(("destination", dst), ("source", src), size_of::<T>())?;
+        self.ensure_parts(("destination", dst.write()), ("source", src.read()), size_of::<T>())?;
         self.gather_bytes(dst, src)
     }
 
@@ -91,8 +91,9 @@ impl Communicator {
     }
 
     /// Admits both, and checks that `whole` has a `part` for each rank.
-    fn ensure_parts(&mut self, whole: (&str, Span<'_>), part: (&str, Span<'_>), element: usize) -> Result<()> {
+    fn ensure_parts(&mut self, whole: (&str, Access<'_>), part: (&str, Access<'_>), element: usize) -> Result<()> {
         self.admit(&[whole.1, part.1])?;
+        let (whole, part) = ((whole.0, whole.1.span), (part.0, part.1.span));
         ensure!(
             part.1.bytes().checked_mul(self.size) == Some(whole.1.bytes()),
             InvalidInput,
@@ -107,7 +108,7 @@ impl Communicator {
     }
 
     fn broadcast_bytes(&mut self, data: Span<'_>, root: usize) -> Result<()> {
-        self.admit(&[data])?;
+        self.admit(&[data.write()])?;
         let (root, start, bytes) = (self.peer(root)?, address(data), data.bytes());
         if bytes == 0 {
             return Ok(());
@@ -135,7 +136,7 @@ impl Communicator {
 
     /// With no `root`, every rank gets the result.
     fn reduce_bytes(&mut self, op: ReduceOp, scalar: Scalar, data: Span<'_>, root: Option<usize>) -> Result<()> {
-        self.admit(&[data])?;
+        self.admit(&[data.write()])?;
         op.ensure_takes(scalar)?;
         let is_ours = root.is_none_or(|root| root == self.rank);
         let root = root.map(|root| self.peer(root)).transpose()?;
@@ -156,7 +157,7 @@ impl Communicator {
     }
 
     fn scatter_bytes(&mut self, op: ReduceOp, scalar: Scalar, dst: Span<'_>, src: Span<'_>) -> Result<()> {
-        self.ensure_parts(("source", src), ("destination", dst), scalar.size() as usize)?;
+        self.ensure_parts(("source", src.read()), ("destination", dst.write()), scalar.size() as usize)?;
         op.ensure_takes(scalar)?;
         let count = dst.bytes() / scalar.size() as usize;
         if count == 0 {

@@ -9,7 +9,7 @@ use super::library::accepted;
 use super::submit::address;
 use super::{Communicator, sample_setup};
 use crate::error::{Result, ensure};
-use crate::memory::{Readable, Span, Writable};
+use crate::memory::{Access, Readable, Span, Writable};
 
 /// Memory, and the rank that it goes to or comes from.
 type Leg<'a> = Option<(Span<'a>, usize)>;
@@ -55,22 +55,22 @@ impl Communicator {
         if (from, to) != (self.rank, self.rank) {
             return self.transfer(Some((dst, from)), Some((src, to)));
         }
-        self.admit(&[dst, src])?;
+        self.admit(&[dst.write(), src.read()])?;
         let (received, sent) = (dst.bytes() / size_of::<T>(), src.bytes() / size_of::<T>());
         ensure!(received == sent, InvalidInput, "a rank can't send itself {sent} elements and receive {received}");
         self.stream.copy_bytes(dst, src)
     }
 
     /// `None` if it has no bytes.
-    fn admit_leg<'a>(&mut self, leg: Leg<'a>) -> Result<Option<(Span<'a>, c_int)>> {
+    fn admit_leg<'a>(&mut self, leg: Leg<'a>, write: bool) -> Result<Option<(Span<'a>, c_int)>> {
         let Some((span, rank)) = leg else { return Ok(None) };
-        self.admit(&[span])?;
+        self.admit(&[Access { span, write }])?;
         ensure!(rank != self.rank, InvalidInput, "rank {rank} would wait for itself: copy on the stream instead");
         Ok(Some((span, self.peer(rank)?)).filter(|_| span.bytes() != 0))
     }
 
     fn transfer(&mut self, incoming: Leg<'_>, outgoing: Leg<'_>) -> Result<()> {
-        let (incoming, outgoing) = (self.admit_leg(incoming)?, self.admit_leg(outgoing)?);
+        let (incoming, outgoing) = (self.admit_leg(incoming, true)?, self.admit_leg(outgoing, false)?);
         let accesses = [incoming.map(|(dst, _)| dst.write()), outgoing.map(|(src, _)| src.read())];
         let accesses: Vec<_> = accesses.into_iter().flatten().collect();
         if accesses.is_empty() {

@@ -21,9 +21,10 @@ pub(super) fn address(span: Span<'_>) -> *mut c_void {
 }
 
 impl Communicator {
-    /// Refuses a lost context, memory of another one, and a communicator that has failed.
-    pub(super) fn admit(&mut self, spans: &[Span<'_>]) -> Result<()> {
-        spans.iter().try_for_each(|span| self.stream.admit(*span))?;
+    /// Refuses a lost context, memory of another one or with a leaked map guard, and a communicator
+    /// that has failed.
+    pub(super) fn admit(&mut self, accesses: &[Access<'_>]) -> Result<()> {
+        accesses.iter().try_for_each(|access| self.stream.admit_all(*access))?;
         self.watchdog.link.sound_state().map(drop).inspect_err(|_| self.has_reported = true)
     }
 

@@ -15,6 +15,7 @@ cases! {
         a_missing_library_is_a_clear_error,
         a_context_that_is_not_the_primary_one_is_refused,
         bad_input_never_reaches_nccl,
+        a_leaked_map_guard_refuses_the_call_and_spares_the_communicator,
         operations_take_part_in_ordering_and_keep_memory_alive,
         the_watchdog_rests_when_no_work_is_outstanding,
         any_nccl_call_may_fail,
@@ -157,6 +158,25 @@ fn bad_input_never_reaches_nccl(lab: &Lab) -> Outcome {
     assert_eq!(calls.count("nccl"), 0);
     ranks.all_reduce(ReduceOp::Sum, &mut data)?;
     Ok(ranks.close()?)
+}
+
+fn a_leaked_map_guard_refuses_the_call_and_spares_the_communicator(lab: &Lab) -> Outcome {
+    let stream = lab.stream()?;
+    let (mut ranks, mut mapped, mut all) = (join(&stream, LONG)?, stream.zeros::<u32>(1)?, stream.zeros::<u32>(3)?);
+    std::mem::forget(stream.map(&mapped)?);
+    assert_fails!(ranks.all_reduce(ReduceOp::Sum, &mut mapped), InvalidInput, "still mapped");
+    assert_fails!(ranks.all_reduce(ReduceOp::BitOr, &mut mapped), InvalidInput, "still mapped");
+    assert_fails!(ranks.broadcast(&mut mapped, 0), InvalidInput, "still mapped");
+    assert_fails!(ranks.reduce_scatter(ReduceOp::Sum, &mut mapped, &all), InvalidInput, "still mapped");
+    assert_fails!(ranks.receive(&mut mapped, 0), InvalidInput, "still mapped");
+    // The map only reads, and so do these.
+    ranks.all_gather(&mut all, &mapped)?;
+    ranks.send(&mapped, 0)?;
+    ranks.close()?;
+    drop((mapped, all, stream));
+    // The guard has leaked its stream.
+    lab.fake().reset();
+    Ok(())
 }
 
 fn operations_take_part_in_ordering_and_keep_memory_alive(lab: &Lab) -> Outcome {
