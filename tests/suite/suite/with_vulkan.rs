@@ -152,7 +152,7 @@ fn vulkan_and_cuda_take_turns_on_one_allocation(rig: &Rig) -> Outcome {
             device.destroy_command_pool(pool, None);
             for (buffer, memory) in [(shared, memory), (host, host_memory)] {
                 device.destroy_buffer(buffer, None);
-                device.free_bytes(memory, None);
+                device.free_memory(memory, None);
             }
         }
     }
