@@ -1,6 +1,6 @@
 //! The kernels. gpu-safe compiles them once, and every contender runs that binary.
 
-use gpu_safe::{Buffer, Function, Grid, Module, Stream};
+use gpu_safe::{Buffer, Function, Grid, In, Kernel, Module, Out, Slice, SliceMut, Source, Stream};
 
 use crate::Result;
 
@@ -107,5 +107,50 @@ impl Churn {
             power = then(power, power);
         }
         move |x| x.wrapping_mul(all.0).wrapping_add(all.1)
+    }
+}
+
+/// Safe kernels over slices of any length.
+pub(crate) struct Arithmetic {
+    add: Kernel<(Out<u32>, In<u32>)>,
+    step: Kernel<(Out<u32>, u32)>,
+}
+
+impl Arithmetic {
+    const SOURCE: &str = "
+KERNEL void add_slices(OUT(u32, y), IN(u32, x)) {
+    u64 i = global_id(0);
+    if (i < y_len && i < x_len) y[i] += x[i];
+}
+
+KERNEL void advance(OUT(u32, y), u32 plus) {
+    u64 i = global_id(0);
+    if (i < y_len) y[i] = y[i] * 3u + plus;
+}";
+
+    /// PoCL before 6 loads a kernel again for each grid that is wider than any before, and aborts if
+    /// two such copies run at once. So each runs here on the `widest` grid, and the block never changes.
+    pub(crate) fn new(stream: &Stream, widest: usize) -> Result<Self> {
+        let module = stream.context().compile(Source::portable(Self::SOURCE))?;
+        // SAFETY: both test their index against each length.
+        let kernels = unsafe { Self { add: module.kernel("add_slices")?, step: module.kernel("advance")? } };
+        let (mut dst, src) = (stream.zeros(widest)?, stream.zeros(widest)?);
+        kernels.add(stream, dst.as_mut_slice(), src.as_slice())?;
+        kernels.step(stream, dst.as_mut_slice(), 0)?;
+        stream.synchronize()?;
+        Ok(kernels)
+    }
+
+    pub(crate) fn add(&self, stream: &Stream, dst: SliceMut<'_, u32>, src: Slice<'_, u32>) -> gpu_safe::Result<()> {
+        self.add.launch(stream, Grid::from(dst.len()).block([BLOCK]), (dst, src))
+    }
+
+    pub(crate) fn step(&self, stream: &Stream, dst: SliceMut<'_, u32>, plus: u32) -> gpu_safe::Result<()> {
+        self.step.launch(stream, Grid::from(dst.len()).block([BLOCK]), (dst, plus))
+    }
+
+    /// What `step` makes of an element.
+    pub(crate) fn stepped(element: u32, plus: u32) -> u32 {
+        element.wrapping_mul(3).wrapping_add(plus)
     }
 }

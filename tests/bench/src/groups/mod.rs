@@ -7,6 +7,8 @@ mod graph;
 mod launch;
 mod pipeline;
 mod reduce;
+mod scale;
+mod soak;
 mod wake;
 
 use gpu_safe::{CompileCache, Context, ContextOptions, Device, Module, Source};
@@ -27,10 +29,13 @@ pub(crate) enum Group {
     Compile,
     Wake,
     Reduce,
+    Scale,
+    Soak,
+    Fill,
 }
 
 impl Group {
-    pub(crate) const ALL: [Self; 8] = [
+    pub(crate) const USUAL: [Self; 9] = [
         Self::Launch,
         Self::Allocate,
         Self::Copy,
@@ -39,7 +44,10 @@ impl Group {
         Self::Compile,
         Self::Wake,
         Self::Reduce,
+        Self::Scale,
     ];
+    /// One takes minutes, and the other the whole card.
+    pub(crate) const ON_REQUEST: [Self; 2] = [Self::Soak, Self::Fill];
 
     pub(crate) fn name(self) -> &'static str {
         match self {
@@ -51,6 +59,9 @@ impl Group {
             Self::Compile => "compile",
             Self::Wake => "wake",
             Self::Reduce => "reduce",
+            Self::Scale => "scale",
+            Self::Soak => "soak",
+            Self::Fill => "fill",
         }
     }
 
@@ -67,6 +78,9 @@ impl Group {
             Self::Compile => compile::run(bench, tables),
             Self::Wake => wake::run(bench, tables),
             Self::Reduce => reduce::run(bench, tables),
+            Self::Scale => scale::run(bench, tables),
+            Self::Soak => soak::run(bench),
+            Self::Fill => soak::fill::run(bench),
         }
     }
 }

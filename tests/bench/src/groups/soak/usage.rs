@@ -1,0 +1,61 @@
+//! How much memory the process has, on the host and on the device.
+
+use gpu_safe::Context;
+
+use crate::Result;
+
+/// In bytes. What the system or the driver doesn't tell is `None`.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Usage {
+    pub(super) resident: Option<u64>,
+    pub(super) reserved: u64,
+    /// All that is taken on the card, by other processes too.
+    pub(super) card: Option<u64>,
+}
+
+impl Usage {
+    pub(super) fn now(context: &Context) -> Result<Self> {
+        let card = context.free_memory()?.map(|free| context.device().memory_bytes().saturating_sub(free));
+        Ok(Self { resident: resident(), reserved: context.cache_stats().reserved_bytes() as u64, card })
+    }
+
+    /// After the caches, the library's and the allocator's, have given back what they hold.
+    pub(super) fn at_rest(context: &Context) -> Result<Self> {
+        context.trim()?;
+        #[cfg(all(target_os = "linux", target_env = "gnu"))]
+        {
+            // SAFETY: this is glibc's declaration, and the call has no precondition.
+            unsafe extern "C" {
+                safe fn malloc_trim(pad: usize) -> std::ffi::c_int;
+            }
+            malloc_trim(0);
+        }
+        Self::now(context)
+    }
+
+    pub(super) fn max(self, other: Self) -> Self {
+        Self {
+            resident: self.resident.max(other.resident),
+            reserved: self.reserved.max(other.reserved),
+            card: self.card.max(other.card),
+        }
+    }
+}
+
+pub(super) fn resident() -> Option<u64> {
+    kibibytes("/proc/self/status", "VmRSS:")
+}
+
+pub(super) fn host_available() -> Option<u64> {
+    kibibytes("/proc/meminfo", "MemAvailable:")
+}
+
+fn kibibytes(file: &str, key: &str) -> Option<u64> {
+    let text = std::fs::read_to_string(file).ok()?;
+    let value = text.lines().find_map(|line| line.strip_prefix(key))?;
+    Some(value.split_whitespace().next()?.parse::<u64>().ok()? << 10)
+}
+
+pub(super) fn mebibytes(bytes: Option<u64>) -> String {
+    bytes.map_or("unknown".to_owned(), |bytes| format!("{:.1}", bytes as f64 / f64::from(1 << 20)))
+}
