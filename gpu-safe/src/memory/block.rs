@@ -82,6 +82,8 @@ pub(crate) struct Block {
     held: AtomicBool,
     /// The graph whose temporary it is, unless another graph has used it; otherwise zero.
     owner: AtomicU64,
+    /// The driver has it mapped, or is about to.
+    pub(super) mapped: AtomicBool,
     idle: ManuallyDrop<Idle>,
 }
 
@@ -119,6 +121,7 @@ impl Block {
             watched: true.into(),
             held: true.into(),
             owner: 0.into(),
+            mapped: false.into(),
             idle: ManuallyDrop::new(Idle { backend, release, callbacks: Mutex::default(), ledger, bytes: 0 }),
         }
     }

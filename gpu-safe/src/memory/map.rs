@@ -4,6 +4,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
+use std::sync::atomic::Ordering;
 
 use bytemuck::Pod;
 
@@ -18,7 +19,7 @@ impl Stream {
     /// Makes `src` readable as a `[T]` until the guard is dropped. Blocks until the stream has
     /// reached it.
     ///
-    /// Nothing is copied for a whole buffer on a CPU device, or for
+    /// Nothing is copied for a whole buffer on a CPU device, unless it is mapped already, or for
     /// [`HostVisible`](crate::Placement::HostVisible) memory on CUDA. Otherwise the bytes are brought
     /// to the host.
     #[doc(alias = "clEnqueueMapBuffer")]
@@ -85,11 +86,18 @@ impl<'a> Mapping<'a> {
         let (backend, handle) = (stream.timeline().backend(), stream.timeline().handle());
         // While any of an OpenCL buffer is mapped, no command may use the rest of it either.
         // Foreign memory may be a part of one whose rest is in use.
-        if span.is_whole() && span.memory().block().is_some_and(|block| !block.is_foreign())
-            // SAFETY: the span is in bounds and not empty, and its history keeps it alive.
-            && let Some(start) = unsafe { backend.map(handle, span.place(), span.bytes(), write)? }
+        // An unmap names its map by address, which two maps share: PoCL may then end the one that
+        // is still queued, and crash. So the driver has one at a time.
+        if let Some(block) = span.memory().block().filter(|block| span.is_whole() && !block.is_foreign())
+            && !block.mapped.swap(true, Ordering::Acquire)
         {
-            return Ok((start, Way::Driver));
+            // SAFETY: the span is in bounds and not empty, and its history keeps it alive.
+            let start = unsafe { backend.map(handle, span.place(), span.bytes(), write) };
+            if let Ok(Some(start)) = start {
+                return Ok((start, Way::Driver));
+            }
+            block.mapped.store(false, Ordering::Release);
+            start?;
         }
         let copy = stream.context().parts().pinned.take(span.bytes())?;
         // SAFETY: the block is long enough, and `end` gives it to the stream to keep.
@@ -104,9 +112,11 @@ impl<'a> Mapping<'a> {
         let (stream, access, start) = (&self.stream, self.access, self.start);
         match way {
             Way::Direct => Ok(()),
-            // SAFETY: `map` gave this address, and the guard's references have ended.
-            Way::Driver => stream.ordered(&[access], |timeline| unsafe {
-                timeline.backend().unmap(timeline.handle(), access.span.place().memory, start)
+            Way::Driver => stream.ordered(&[access], |timeline| {
+                // SAFETY: `map` gave this address, and the guard's references have ended.
+                unsafe { timeline.backend().unmap(timeline.handle(), access.span.place().memory, start)? };
+                access.span.memory().block().iter().for_each(|block| block.mapped.store(false, Ordering::Release));
+                Ok(())
             }),
             Way::Copy(copy) => {
                 let written = if access.write {

@@ -6,6 +6,7 @@ cases! {
     what_is_written_through_a_map_reaches_other_streams,
     a_map_waits_for_the_writer_on_another_stream,
     readers_share_a_buffer_with_each_other_and_with_kernels,
+    a_map_can_end_while_an_earlier_one_of_the_buffer_is_still_queued,
     one_half_can_be_mapped_while_the_other_is_written,
     a_leaked_guard_makes_conflicting_work_an_error,
 }
@@ -40,6 +41,22 @@ fn readers_share_a_buffer_with_each_other_and_with_kernels(Rig { context, stream
     drop((all, part));
     assert_eq!(buffer.map_count(), 0);
     Ok(())
+}
+
+fn a_map_can_end_while_an_earlier_one_of_the_buffer_is_still_queued(Rig { context, stream, .. }: &Rig) -> Outcome {
+    let (buffer, late) = (stream.upload(&count(100))?, context.stream()?);
+    // So that neither map has to allocate page-locked memory, which may wait for the device.
+    drop((stream.map(buffer.slice(1..)?)?, stream.map(buffer.slice(1..)?)?));
+    stream.synchronize()?;
+    let gate = Gate::hold(&late)?;
+    Ok(gpu_safe::scope(|scope| {
+        let queued = scope.map(&late, &buffer)?;
+        assert_eq!(*stream.map(&buffer)?, count(100));
+        stream.synchronize()?;
+        gate.open();
+        assert_eq!(*queued.wait()?, count(100));
+        Ok(())
+    })?)
 }
 
 fn one_half_can_be_mapped_while_the_other_is_written(Rig { stream, .. }: &Rig) -> Outcome {
