@@ -30,8 +30,9 @@ struct Lap {
 /// A name, how it is read, and by how many bytes it may rise.
 type Gauge = (&'static str, fn(&Lap) -> Option<u64>, u64);
 
-const GAUGES: [Gauge; 5] = [
-    ("host at rest", |lap| lap.rest.resident, 16 << 20),
+const GAUGES: [Gauge; 6] = [
+    ("heap at rest", |lap| lap.rest.heap, 8 << 20),
+    ("host at rest", |lap| lap.rest.resident, 48 << 20),
     ("host at most", |lap| lap.peak.resident, 256 << 20),
     ("context at rest", |lap| Some(lap.rest.reserved), 0),
     ("context at most", |lap| Some(lap.peak.reserved), 256 << 20),

@@ -8,6 +8,8 @@ use crate::Result;
 #[derive(Clone, Copy, Default)]
 pub(super) struct Usage {
     pub(super) resident: Option<u64>,
+    /// What `malloc` has handed out, to the driver too. Unlike `resident`, it leaves out the gaps.
+    pub(super) heap: Option<u64>,
     pub(super) reserved: u64,
     /// All that is taken on the card, by other processes too.
     pub(super) card: Option<u64>,
@@ -16,30 +18,43 @@ pub(super) struct Usage {
 impl Usage {
     pub(super) fn now(context: &Context) -> Result<Self> {
         let card = context.free_memory()?.map(|free| context.device().memory_bytes().saturating_sub(free));
-        Ok(Self { resident: resident(), reserved: context.cache_stats().reserved_bytes() as u64, card })
+        Ok(Self { resident: resident(), heap: None, reserved: context.cache_stats().reserved_bytes() as u64, card })
     }
 
     /// After the caches, the library's and the allocator's, have given back what they hold.
     pub(super) fn at_rest(context: &Context) -> Result<Self> {
         context.trim()?;
-        #[cfg(all(target_os = "linux", target_env = "gnu"))]
-        {
-            // SAFETY: this is glibc's declaration, and the call has no precondition.
-            unsafe extern "C" {
-                safe fn malloc_trim(pad: usize) -> std::ffi::c_int;
-            }
-            malloc_trim(0);
-        }
-        Self::now(context)
+        let heap = trimmed_heap();
+        Ok(Self { heap, ..Self::now(context)? })
     }
 
     pub(super) fn max(self, other: Self) -> Self {
         Self {
             resident: self.resident.max(other.resident),
+            heap: self.heap.max(other.heap),
             reserved: self.reserved.max(other.reserved),
             card: self.card.max(other.card),
         }
     }
+}
+
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+fn trimmed_heap() -> Option<u64> {
+    #[repr(C)]
+    struct Counts([u32; 10]);
+    // SAFETY: glibc's `struct mallinfo` is ten `int`s, and neither call has a precondition.
+    unsafe extern "C" {
+        safe fn malloc_trim(pad: usize) -> std::ffi::c_int;
+        safe fn mallinfo() -> Counts;
+    }
+    malloc_trim(0);
+    let Counts([_, _, _, _, mapped, _, _, in_arenas, _, _]) = mallinfo();
+    Some(u64::from(mapped) + u64::from(in_arenas))
+}
+
+#[cfg(not(all(target_os = "linux", target_env = "gnu")))]
+fn trimmed_heap() -> Option<u64> {
+    None
 }
 
 pub(super) fn resident() -> Option<u64> {
