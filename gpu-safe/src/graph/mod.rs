@@ -13,6 +13,7 @@ use crate::backend::Executable;
 use crate::context::Context;
 use crate::error::Result;
 use crate::kernel::Args;
+use crate::order::{History, Use};
 use crate::process;
 use crate::stream::Stream;
 use crate::threads::lock;
@@ -43,6 +44,8 @@ use crate::threads::lock;
 pub struct Graph {
     /// `None` if the driver has no graphs, or there is nothing to run.
     executable: Option<Box<dyn Executable>>,
+    /// Each replay counts as a read, so that an executable outlives the work of just those streams.
+    replays: History,
     tape: Tape,
     context: Context,
 }
@@ -57,7 +60,12 @@ impl Graph {
     /// A buffer that is made on the recording stream is a temporary: each replay starts it afresh,
     /// and once dropped, its memory serves the next one.
     pub fn record(stream: &Stream, work: impl FnOnce(&Stream) -> Result<()>) -> Result<Self> {
-        let mut graph = Self { executable: None, tape: Tape::default(), context: stream.context().clone() };
+        let mut graph = Self {
+            executable: None,
+            replays: History::default(),
+            tape: Tape::default(),
+            context: stream.context().clone(),
+        };
         graph.update(stream, work).map(|()| graph)
     }
 
@@ -98,7 +106,10 @@ impl Graph {
 
     fn replace_executable(&mut self, new: Option<Box<dyn Executable>>) {
         match std::mem::replace(&mut self.executable, new) {
-            Some(old) if !process::is_fork() => self.context.parts().timelines.keep_for_all(old),
+            Some(old) if !process::is_fork() => {
+                self.replays.outlive(old, false);
+                self.replays.pending().iter().for_each(|(timeline, _)| timeline.reap());
+            }
             old => std::mem::forget(old),
         }
     }
@@ -117,7 +128,8 @@ impl Graph {
         // No borrow keeps another graph from a buffer that has been dropped.
         let _alone = shares_memory.then(|| lock(&self.context.parts().replay));
         self.tape.write_constants(stream)?;
-        timeline.submit(self.tape.uses(), |event| {
+        let replay = Use { history: &self.replays, start: 0, end: usize::MAX, write: false };
+        timeline.submit(self.tape.uses().chain([replay]), |event| {
             // SAFETY: `&mut self` keeps other threads from the executable. Each launch was vouched
             // for when it was recorded, and the tape keeps its buffers and its kernel alive.
             unsafe {

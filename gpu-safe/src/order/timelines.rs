@@ -9,6 +9,9 @@ use crate::backend::{Backend, Hold, StreamHandle};
 use crate::error::{Result, log_failure};
 use crate::threads::lock;
 
+/// The most open streams, and the most dropped ones, that one call of `reap` looks at.
+const MOST_REAPED: usize = 16;
+
 #[derive(Default)]
 pub(crate) struct Timelines {
     state: Mutex<State>,
@@ -18,6 +21,8 @@ pub(crate) struct Timelines {
 #[derive(Default)]
 struct State {
     open: BTreeMap<u64, Arc<Timeline>>,
+    /// The id from which `reap` goes on.
+    next_reaped: u64,
     /// Dropped streams whose work may still be running.
     draining: VecDeque<Arc<Timeline>>,
 }
@@ -36,7 +41,7 @@ impl Drop for Retired {
 
 impl Timelines {
     pub(crate) fn open(&self, backend: &Arc<dyn Backend>, handle: StreamHandle) -> Arc<Timeline> {
-        self.forget_drained();
+        self.forget_drained(4);
         let timeline = Arc::new(Timeline::new(backend.clone(), handle, Some(self.visitors.clone())));
         lock(&self.state).open.insert(timeline.id(), timeline.clone());
         timeline
@@ -55,10 +60,10 @@ impl Timelines {
     }
 
     /// Looks at a few dropped streams in turn, so that a long backlog stays cheap.
-    fn forget_drained(&self) {
+    fn forget_drained(&self, most: usize) {
         let some: Vec<_> = {
             let draining = &mut lock(&self.state).draining;
-            let count = draining.len().min(4);
+            let count = draining.len().min(most);
             let some = draining.iter().take(count).cloned().collect();
             draining.rotate_left(count);
             some
@@ -77,9 +82,18 @@ impl Timelines {
         state.open.values().chain(&state.draining).cloned().collect()
     }
 
-    /// Lets go of whatever finished work was keeping alive.
+    /// Lets go of whatever finished work was keeping alive. Of many streams, each call takes the
+    /// next few, so that it costs no more than with those few.
     pub(crate) fn reap(&self) {
-        self.all().iter().for_each(|timeline| timeline.reap());
+        let some: Vec<_> = {
+            let State { open, next_reaped, .. } = &mut *lock(&self.state);
+            let in_turn = open.range(*next_reaped..).chain(open.range(..*next_reaped));
+            let some: Vec<_> = in_turn.take(MOST_REAPED).map(|(_, timeline)| timeline.clone()).collect();
+            *next_reaped = some.last().map_or(0, |timeline| timeline.id() + 1);
+            some
+        };
+        some.iter().for_each(|timeline| timeline.reap());
+        self.forget_drained(MOST_REAPED);
     }
 
     /// Blocks until nothing is kept alive for work that has been submitted so far.

@@ -13,6 +13,7 @@ mod nccl;
 mod nccl_aborts;
 mod nvrtc;
 mod reductions;
+mod scale;
 mod staging;
 mod sticky;
 mod sweeps;
@@ -29,6 +30,7 @@ fn main() -> std::process::ExitCode {
         nccl::CASES,
         nccl_aborts::CASES,
         counts::CASES,
+        scale::CASES,
         current::CASES,
         diagnostics::CASES,
         sticky::CASES,
