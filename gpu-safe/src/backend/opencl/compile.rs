@@ -15,8 +15,8 @@ impl ClContext {
     }
 }
 
-/// NVIDIA's compiler ignores `#line` in its log, and counts lines of the whole text as
-/// `<kernel>:57:`. This applies the markers.
+/// NVIDIA's compiler and Oclgrind's ignore `#line` in their logs, and count lines of the whole text
+/// as `<kernel>:57:` and `input.cl:57:`. This applies the markers.
 fn relocate(log: &str, text: &str) -> String {
     let marker = |(at, line): (usize, &'_ str)| {
         let (number, name) = line.strip_prefix("#line ")?.split_once(" \"")?;
@@ -28,7 +28,7 @@ fn relocate(log: &str, text: &str) -> String {
     };
     let markers: Vec<_> = text.lines().enumerate().filter_map(marker).collect();
     let moved = |line: &str| {
-        let (number, rest) = line.strip_prefix("<kernel>:")?.split_once(':')?;
+        let (number, rest) = line.strip_prefix("<kernel>:").or(line.strip_prefix("input.cl:"))?.split_once(':')?;
         let number = number.parse::<usize>().ok()?;
         let (first, counts_as, name) = markers.iter().rev().find(|(first, ..)| *first <= number)?;
         Some(format!("{name}:{}:{rest}", counts_as.saturating_add(number - first)))
