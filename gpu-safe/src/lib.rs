@@ -40,6 +40,8 @@ mod device;
 mod error;
 #[allow(unsafe_code)]
 mod event;
+#[cfg(test)]
+mod fuzz;
 #[allow(unsafe_code)]
 mod graph;
 #[allow(unsafe_code)]

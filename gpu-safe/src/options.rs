@@ -123,10 +123,22 @@ fn amount(text: &str) -> Option<usize> {
 #[cfg(test)]
 mod tests {
     use super::amount;
+    use crate::fuzz;
 
     #[test]
     fn amounts_are_read_with_their_units_or_refused() {
         let read = ["OFF", "0", "4096", "64M", "2 GiB", "1.5G", "-1", "G", "99999999999999G"].map(amount);
         assert_eq!(read, [Some(0), Some(0), Some(4096), Some(64 << 20), Some(2 << 30), None, None, None, None]);
+    }
+
+    #[test]
+    fn fuzzed_amounts_are_exact_or_refused() {
+        fuzz::check(fuzz::text(&["off", "4096", "64M", "2 GiB", "17179869183g"], "k|M|g|i|B|."), |text| {
+            let Some(read) = amount(&text).filter(|_| !text.eq_ignore_ascii_case("off")) else { return };
+            let digits: String = text.chars().filter(char::is_ascii_digit).collect();
+            let power = ['k', 'm', 'g'].iter().position(|unit| text.to_lowercase().contains(*unit));
+            assert!(text.starts_with(&digits));
+            assert_eq!(read as u128, digits.parse::<u128>().unwrap() << power.map_or(0, |power| 10 * power + 10));
+        });
     }
 }

@@ -162,7 +162,7 @@ pub(crate) struct PciAddress {
 impl PciAddress {
     /// Reads `[domain:]bus:device[.function]`, in hexadecimal of any width and case.
     pub(crate) fn parse(text: &str) -> Option<Self> {
-        let hex = |digits: &str| u32::from_str_radix(digits, 16).ok();
+        let hex = |digits: &str| u32::from_str_radix(digits, 16).ok().filter(|_| !digits.starts_with('+'));
         let (slot, function) = text.split_once('.').unwrap_or((text, "0"));
         let mut parts = slot.rsplitn(3, ':');
         Some(Self {

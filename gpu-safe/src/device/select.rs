@@ -105,9 +105,42 @@ fn best_of(apis: &[Api], wanted: impl Fn(&Device) -> bool) -> Option<Device> {
 
 fn parse_uuid(text: &str) -> Option<[u8; 16]> {
     let digits = text.strip_prefix("gpu-").or(text.strip_prefix("mig-")).unwrap_or(text).replace('-', "");
-    u128::from_str_radix(&digits, 16).ok().filter(|_| digits.len() == 32).map(u128::to_be_bytes)
+    u128::from_str_radix(&digits, 16)
+        .ok()
+        .filter(|_| digits.len() == 32 && !digits.starts_with('+'))
+        .map(u128::to_be_bytes)
 }
 
 fn missing(what: &str) -> Error {
     process::ensure_not_fork().err().unwrap_or_else(|| error!(NoDevice, "{what}\n{}", Device::report()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fuzz;
+
+    const UUID: &str = "gpu-5f1c0a2b-0001-4e5d-9c3b-7a6f5e4d3c2b";
+
+    #[test]
+    fn fuzzed_addresses_and_uuids_are_read_only_from_their_own_digits() {
+        fuzz::check(fuzz::text(&[UUID, &UUID[4..], "0000:3b:00.0", "3b:00"], "gpu-|mig-|:|.|f|0"), |text| {
+            if let Some(uuid) = parse_uuid(&text) {
+                assert!(text.replace('-', "").to_lowercase().ends_with(&format!("{:032x}", u128::from_be_bytes(uuid))));
+            }
+            if let Some(address) = PciAddress::parse(&text) {
+                assert!(text.chars().all(|c| c.is_ascii_hexdigit() || ":.".contains(c)));
+                assert!(PciAddress::parse(&address.to_string()) == Some(address));
+            }
+        });
+    }
+
+    #[test]
+    fn fuzzed_selectors_give_a_device_of_the_driver_named_or_say_that_there_is_none() {
+        let samples = ["cuda:1", "OpenCL:0", "opencl:cpu", "gpu", "0", "cuda:0000:3b:00.0", UUID];
+        fuzz::check(fuzz::text(&samples, "cuda|opencl|gpu|cpu|:|."), |text| match Device::find(&text) {
+            Ok(device) => assert!(!text.starts_with(if device.api() == Api::Cuda { "opencl:" } else { "cuda:" })),
+            Err(error) => assert_eq!(error.kind(), crate::ErrorKind::NoDevice),
+        });
+    }
 }

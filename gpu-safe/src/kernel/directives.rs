@@ -100,9 +100,8 @@ pub(super) fn guard<'a>(text: &str, all: &'a [Directive]) -> Option<&'a str> {
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-
     use super::*;
+    use crate::fuzz;
 
     #[test]
     fn only_real_directives_are_found() {
@@ -129,17 +128,23 @@ mod tests {
         }
     }
 
-    proptest! {
-        #[test]
-        fn directives_of_any_text_are_in_order_and_can_be_cut_out(text in r#"(#|if|endif|\\|\n|"|'|/|\*| |é|a){0,50}\n"#) {
+    #[test]
+    fn fuzzed_text_has_directives_that_are_in_order_and_can_be_cut_out() {
+        let samples = [
+            "// a\n#ifndef G\n#define G\n#if 1\n#else\n#endif\nint a;\n#endif\n",
+            "/* #a\n */ # include \"c\" // x\nchar* s = \"/*\", c = '\"'; #no\n#define D \\\n#include <e>",
+        ];
+        fuzz::check(fuzz::text(&samples, "#|if|ifndef G|define G|else|endif|'|/|*|/*|*/|//|<|>|\\\n|\n#"), |text| {
+            let text = text + "\n";
             let all = directives(&text);
-            guard(&text, &all);
+            assert!(guard(&text, &all).is_none_or(|name| name == all[0].rest));
             let mut end = 0;
             for found in all {
-                prop_assert!(end <= found.range.start && text[found.range.clone()].starts_with('#'));
+                assert!(end <= found.range.start && text[found.range.clone()].starts_with('#'));
                 end = found.range.end;
-                prop_assert_eq!(found.next_line, text[..end].matches('\n').count() + 1);
+                assert_eq!(found.next_line, text[..end].matches('\n').count() + 1);
+                assert!(header_name(&found.rest).is_none_or(|(name, _)| found.rest[1..].starts_with(name)));
             }
-        }
+        });
     }
 }

@@ -94,9 +94,8 @@ impl CacheEntry {
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-
     use super::*;
+    use crate::fuzz;
 
     fn sample() -> CacheEntry {
         let kernel =
@@ -126,15 +125,14 @@ mod tests {
         }
     }
 
-    proptest! {
-        #[test]
-        fn damage_under_a_right_checksum_reads_as_itself_or_not_at_all(edits in prop::collection::vec(any::<(usize, u8)>(), 1..4)) {
-            let mut bytes = sample().encode("key");
-            bytes.truncate(bytes.len() - 8);
-            let len = bytes.len();
-            edits.into_iter().for_each(|(at, byte)| bytes[at % len] = byte);
+    #[test]
+    fn fuzzed_entries_under_a_right_checksum_read_as_themselves_or_not_at_all() {
+        let whole = sample().encode("key");
+        let lengths = "\0\0\0\0\0\0\0\0|\x01\0\0\0\0\0\0\0|\x08\0\0\0\0\0\0\0|\x05|\x0d|\x10|\x7f";
+        fuzz::check(fuzz::bytes(&[&whole[..whole.len() - 8]], lengths), |mut bytes| {
+            assert!(CacheEntry::decode(&bytes, "key").is_none() || bytes == whole);
             bytes.extend(hash(&bytes).to_le_bytes());
-            prop_assert!(CacheEntry::decode(&bytes, "key").is_none_or(|entry| entry.encode("key") == bytes));
-        }
+            assert!(CacheEntry::decode(&bytes, "key").is_none_or(|entry| entry.encode("key") == bytes));
+        });
     }
 }

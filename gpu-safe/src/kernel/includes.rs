@@ -190,3 +190,36 @@ impl<'a> Inliner<'a> {
         text::ensure_within_limit(self.out.len() as u64, "the source with its includes")
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fuzz;
+
+    #[test]
+    fn fuzzed_headers_are_inlined_until_no_include_of_one_is_left() {
+        let samples = [
+            "#include \"a\"\n#if X\n#include <b>\n#endif\nint x;",
+            "#ifndef G\n#define G\n#include \"b\" /* c */\n#endif",
+            "#pragma once\n#if __has_include(<b>)\n#include \"a\"\n#else\n#undef G\n#endif",
+            "int y;",
+        ];
+        let file =
+            || fuzz::text(&samples, "#include \"a\"\n|#include M\n|#pragma once\n|#endif\n|#if 1\n|/*|*/|//|\\\n");
+        fuzz::check([file(), file(), file()], |texts| {
+            let [Ok(main), Ok(a), Ok(b)] = texts.map(|text| text::decode(text.as_bytes(), "it")) else { return };
+            // An open comment or a last backslash would run on into the including file.
+            let is_closed =
+                |text: &String| directives(&format!("{text}#end\n")).pop().is_some_and(|it| it.keyword == "end");
+            let are_closed = [&main, &a, &b].into_iter().all(is_closed);
+            let headers = [("a".to_owned(), a), ("b".to_owned(), b)];
+            let all = Includes::follow(File::new("main".to_owned(), main, None), &headers, &[]).unwrap();
+            let mut out = String::new();
+            if all.inline(&mut out).is_ok() && are_closed {
+                for left in directives(&out).iter().filter(|directive| directive.keyword == "include") {
+                    assert!(!matches!(header_name(&left.rest), Some(("a" | "b", _))), "{out}");
+                }
+            }
+        });
+    }
+}

@@ -66,3 +66,36 @@ pub(super) fn line_marker(line: usize, name: &str) -> String {
     let name = name.replace('\\', "\\\\").replace('"', "\\\"").replace(char::is_control, " ");
     format!("#line {line} \"{name}\"\n")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fuzz;
+
+    #[test]
+    fn fuzzed_bytes_give_clean_text_or_name_a_nul() {
+        let samples: [&[u8]; 4] =
+            [b"\xef\xbb\xbfa\r\nb\r\x1a", b"// caf\xe9\nx\0", b"\xff\xfea\0\r\0\n\0\x3d\xd8\0\xde", b"\xfe\xff\0a\0\n"];
+        fuzz::check(fuzz::bytes(&samples, "a|\r\n|\x1a"), |bytes| match decode(&bytes, "it") {
+            Ok(text) => {
+                assert!(text.ends_with('\n') && !text.contains(['\r', '\0']));
+                assert_eq!(decode(text.as_bytes(), "it").unwrap(), text);
+            }
+            Err(error) => assert!(bytes.contains(&0) && error.to_string().contains("NUL")),
+        });
+    }
+
+    #[test]
+    fn fuzzed_text_reads_the_same_however_it_is_saved() {
+        fuzz::check(fuzz::text(&["// é\nint a;\n\n😀"], "a|\n"), |text| {
+            let text = format!("a{}\n", text.replace(['\r', '\0'], ""));
+            for saved in ["\n", "\r\n", "\r"].map(|end| format!("\u{feff}{}\0", text.replace('\n', end))) {
+                let wide = |unit: fn(u16) -> [u8; 2]| saved.encode_utf16().flat_map(unit).collect();
+                for bytes in [saved.clone().into_bytes(), wide(u16::to_le_bytes), wide(u16::to_be_bytes)] {
+                    assert_eq!(decode(&bytes, "it").unwrap(), text);
+                }
+            }
+            assert_eq!(line_marker(1, &text).lines().count(), 1);
+        });
+    }
+}

@@ -58,11 +58,10 @@ fn parameter(words: &[&str]) -> Option<Parameter> {
         (bits.parse::<u32>().ok()? / 8).checked_mul(lanes.parse().ok()?)
     })?;
     for pair in words.windows(2) {
-        let count = match (pair[0], pair[1].strip_prefix("0x")) {
-            ("[", Some(hex)) => u32::from_str_radix(hex, 16).ok()?,
-            ("[", None) => pair[1].parse().ok()?,
-            (".v2", _) => 2,
-            (".v4", _) => 4,
+        let count = match pair[0] {
+            "[" => integer(pair[1])?,
+            ".v2" => 2,
+            ".v4" => 4,
             _ => 1,
         };
         bytes = bytes.checked_mul(count)?;
@@ -70,11 +69,37 @@ fn parameter(words: &[&str]) -> Option<Parameter> {
     Some(Parameter::of_size(bytes))
 }
 
+/// PTX writes integers as C does.
+fn integer(word: &str) -> Option<u32> {
+    let word = word.strip_suffix('U').unwrap_or(word);
+    let (digits, radix) = match word.as_bytes() {
+        [b'0', b'x' | b'X', ..] => (&word[2..], 16),
+        [b'0', b'b' | b'B', ..] => (&word[2..], 2),
+        [b'0', ..] => (word, 8),
+        _ => (word, 10),
+    };
+    u32::from_str_radix(digits, radix).ok()
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use proptest::sample::select;
 
     use super::*;
+    use crate::fuzz;
+
+    const SAMPLE: &str = r#"
+        // .entry commented(.param .u8 a)
+        .version 8.4 /* .entry hidden() */
+        .file 1 "a .entry b"
+        .extern .entry declared(.param .u32 a);
+        .func helper(.param .b32 a) { ret; }
+        .visible .entry all(.param .u64 .ptr.global.align 16 p, .param .align 8 .b8 s[24],
+            .param .f16x2 h, .param .s8 c, .param .v2 .f32 v, .param .b8 x[0x10]) .maxntid 64 { ret; }
+        .entry none { ret; }
+        .entry empty() { ret; }
+        .entry opaque(.param .texref t) { ret; }"#;
 
     fn sizes(text: &str) -> Vec<(String, Option<Vec<u32>>)> {
         let sizes = |parameters: Vec<Parameter>| parameters.iter().map(|parameter| parameter.ty.size).collect();
@@ -83,25 +108,14 @@ mod tests {
 
     #[test]
     fn every_form_of_parameter_gives_its_size() {
-        let text = r#"
-            // .entry commented(.param .u8 a)
-            .version 8.4 /* .entry hidden() */
-            .file 1 "a .entry b"
-            .extern .entry declared(.param .u32 a);
-            .func helper(.param .b32 a) { ret; }
-            .visible .entry all(.param .u64 .ptr.global.align 16 p, .param .align 8 .b8 s[24],
-                .param .f16x2 h, .param .s8 c, .param .v2 .f32 v, .param .b8 x[0x10]) .maxntid 64 { ret; }
-            .entry none { ret; }
-            .entry empty() { ret; }
-            .entry opaque(.param .texref t) { ret; }"#;
-        assert_eq!(version(text), Some("8.4"));
+        assert_eq!(version(SAMPLE), Some("8.4"));
         let expected = [
             ("all", Some(vec![8, 24, 4, 1, 8, 16])),
             ("none", Some(vec![])),
             ("empty", Some(vec![])),
             ("opaque", None),
         ];
-        assert_eq!(sizes(text), expected.map(|(symbol, sizes)| (symbol.to_owned(), sizes)));
+        assert_eq!(sizes(SAMPLE), expected.map(|(symbol, sizes)| (symbol.to_owned(), sizes)));
     }
 
     #[test]
@@ -109,12 +123,38 @@ mod tests {
         assert_eq!(version("\x7fELF .version 8.0"), None);
     }
 
-    proptest! {
-        #[test]
-        fn any_text_gives_at_most_one_kernel_for_each_entry(
-            text in r#"(\.entry|\.param|\.b8|\.u4294967295x9|[(),;\[\]" é]|//|/\*|\*/|\n|[0-9]{1,11}|k){0,60}"#,
-        ) {
-            prop_assert!(entries(&text).len() <= text.matches(".entry").count());
-        }
+    #[test]
+    fn fuzzed_text_gives_at_most_one_kernel_for_each_entry_and_is_no_binary() {
+        let words = ".entry|.param|.version|.b8|.u4294967295x9|.v4|(|)|,|;|[|]|0x|//|/*|*/|k|\x7fELF";
+        fuzz::check(fuzz::text(&[SAMPLE, ".version 7.0 .entry k(.param .b8 a[4][2]){}"], words), |text| {
+            let found = entries(&text);
+            assert!(found.len() <= text.matches(".entry").count());
+            assert!(found.iter().all(|(symbol, _)| !symbol.is_empty() && text.contains(symbol)));
+            assert!(version(&text).is_none() || text.trim_start().starts_with(['.', '/', '"']));
+            assert_eq!(sizes(&format!("/* .entry a( */ // \"\n{text}")), sizes(&text));
+        });
+    }
+
+    #[test]
+    fn fuzzed_declarations_give_their_sizes_however_they_are_written() {
+        let types = select(&[(".b8", 1), (".s16", 2), (".f16x2", 4), (".u32", 4), (".f64", 8), (".b128", 16)]);
+        let gap = select(&[" ", "\n\t", "/* , ) */", " // .b8 x[3]\n"]);
+        fuzz::check(prop::collection::vec((types, 1..5000u32, 0..7u8, gap), 0..6), |parameters| {
+            let declare = |&((ty, size), count, form, gap): &((&str, u32), u32, u8, &str)| {
+                let counts = [
+                    format!("{count}"),
+                    format!("{count}U"),
+                    format!("{count:#x}"),
+                    format!("0X{count:X}"),
+                    format!("0{count:o}"),
+                    format!("{count:#b}"),
+                ];
+                let array = counts.get(usize::from(form)).map(|count| format!("[{gap}{count}]"));
+                let bytes = if array.is_some() { size * count } else { size };
+                (format!(".param{gap}.align 16{gap}{ty}{gap}u8{}", array.unwrap_or_default()), bytes)
+            };
+            let (list, expected): (Vec<_>, Vec<_>) = parameters.iter().map(declare).unzip();
+            assert_eq!(sizes(&format!(".entry k({}) {{}}", list.join(","))), [("k".to_owned(), Some(expected))]);
+        });
     }
 }

@@ -29,7 +29,7 @@ fn source_name(symbol: &str) -> Option<String> {
         let (length, after) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit())?);
         let part;
         (part, rest) = after.split_at_checked(length.parse().ok()?)?;
-        if part.starts_with("_GLOBAL__N") || rest.starts_with('I') {
+        if part.is_empty() || part.starts_with("_GLOBAL__N") || rest.starts_with('I') {
             return None;
         }
         parts.push(part);
@@ -82,6 +82,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::fuzz;
 
     #[test]
     fn plain_kernels_get_their_source_names_and_the_rest_keep_their_symbols() {
@@ -101,13 +102,26 @@ mod tests {
         assert_eq!(names[4..], symbols[4..]);
     }
 
-    proptest! {
-        #[test]
-        fn any_symbol_gives_parts_of_itself_or_nothing(symbol in "_Z[NLEIy0-9aé]{0,24}") {
-            for part in source_name(&symbol).unwrap_or_default().split("::") {
-                prop_assert!(symbol.contains(part));
+    #[test]
+    fn fuzzed_symbols_give_parts_of_themselves_or_nothing() {
+        let samples = ["_Z3addPf", "_ZN1a1b4deepEv", "_ZL5localv", "_Z5probeIN1g4listIJLy264962ELy65793EEEEEvv"];
+        fuzz::check(fuzz::text(&samples, "_Z|N|L|E|I|Ly|3|a|_GLOBAL__N"), |symbol| {
+            let name = source_name(&symbol);
+            assert_ne!(name.as_deref(), Some(""));
+            assert!(name.unwrap_or_default().split("::").all(|part| symbol.contains(part.trim_matches(':'))));
+            if let Some(all) = parameters(&symbol) {
+                assert_eq!(all.len(), symbol.matches("Ly").count());
+                assert!(all.iter().all(|parameter| !parameter.to_string().is_empty()));
             }
-            prop_assert!(parameters(&symbol).is_none_or(|all| all.len() == symbol.matches("Ly").count()));
-        }
+        });
+    }
+
+    #[test]
+    fn fuzzed_names_come_back_from_their_mangled_form() {
+        fuzz::check(prop::collection::vec("[ELINa_][ELINa_0-9]{0,11}", 1..4), |parts| {
+            let mangled: String = parts.iter().map(|part| format!("{}{part}", part.len())).collect();
+            let symbol = if parts.len() == 1 { format!("_Z{mangled}Pf") } else { format!("_ZN{mangled}EPf") };
+            assert_eq!(source_name(&symbol), Some(parts.join("::")));
+        });
     }
 }

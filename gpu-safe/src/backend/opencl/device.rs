@@ -213,3 +213,19 @@ impl Adapter for ClDevice {
         Ok(Arc::new(ClContext::create(self)?))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fuzz;
+
+    #[test]
+    fn fuzzed_versions_give_their_own_numbers_or_the_oldest() {
+        fuzz::check(fuzz::text(&["OpenCL 3.0 CUDA 13.0", "OpenCL 1.2 "], "OpenCL|.|2"), |text| {
+            let (major, minor) = version(&text);
+            assert!(
+                (major, minor) == (1, 0) || text.contains(&format!("{major}.")) && text.contains(&minor.to_string())
+            );
+        });
+    }
+}

@@ -170,3 +170,27 @@ fn resolve(
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fuzz;
+
+    #[test]
+    fn fuzzed_type_names_are_resolved_only_if_they_are_the_languages_own() {
+        let samples = ["float4*", "unsigned int", "uchar16 *", "struct s*", "image2d_t", "void*", "half3"];
+        let spaces = [CL_KERNEL_ARG_ADDRESS_GLOBAL, CL_KERNEL_ARG_ADDRESS_LOCAL, CL_KERNEL_ARG_ADDRESS_PRIVATE];
+        let names = fuzz::text(&samples, "unsigned |u|int|long|2|3|16|*|_t");
+        fuzz::check((names, 0..spaces.len(), 0..16 as cl_kernel_arg_type_qualifier), |(name, space, qualifiers)| {
+            let (parameter, unresolved) = interpret(&name, spaces[space], qualifiers);
+            assert_eq!(Parameter::from_code(parameter.code()), Some(parameter));
+            assert!(!parameter.to_string().is_empty());
+            if parameter.ty != Type::UNKNOWN {
+                let Type { scalar, size } = parameter.ty;
+                let (_, own, _) = NAMES.into_iter().find(|names| names.0 == scalar).unwrap();
+                assert!(unresolved.is_none() && name.replace("unsigned ", "u").trim_start().starts_with(own));
+                assert!([1, 2, 4, 8, 16].map(|lanes| lanes * scalar.size()).contains(&size));
+            }
+        });
+    }
+}
