@@ -14,7 +14,7 @@ macro_rules! controls {
         }
 
         impl Controls {
-            fn of(library: &'static libloading::Library) -> Self {
+            fn of(library: &libloading::Library) -> Self {
                 // SAFETY: these are the types in `fakes/core`, and the library is never unloaded.
                 unsafe { Self { $($name: *library.get(stringify!($name).as_bytes()).expect("a control"),)* } }
             }
@@ -129,7 +129,7 @@ impl Fake {
             let path = std::env::var_os(variable(api)).expect("the path of a fake");
             // SAFETY: the runner points the variable at a fake, and those have no initialisers.
             let library = unsafe { libloading::Library::new(path) }.expect("the setup has this driver");
-            Self { api, controls: Controls::of(Box::leak(Box::new(library))) }
+            Self { api, controls: Controls::of(&std::mem::ManuallyDrop::new(library)) }
         })
     }
 
@@ -224,6 +224,7 @@ impl Fake {
 
     /// Forgets a fault and all handles, after a leak that was the right outcome.
     pub fn reset(&self) {
+        crate::leaks::excuse();
         // SAFETY: it takes nothing, and a later use of a handle is refused.
         unsafe { (self.controls.fake_reset)() }
     }

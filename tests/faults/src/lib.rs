@@ -9,6 +9,7 @@
 mod allocator;
 mod fake;
 mod lab;
+mod leaks;
 mod libraries;
 mod run;
 mod setup;

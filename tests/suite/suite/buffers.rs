@@ -218,9 +218,9 @@ fn a_copy_between_cuda_contexts_is_ordered_on_both_sides(rig: &Rig) -> Outcome {
 fn the_release_callback_follows_the_last_work(Rig { context, stream, .. }: &Rig) -> Outcome {
     let (tell, told) = mpsc::channel();
     let (mut buffer, mut empty, tell_too) = (stream.zeros::<u8>(100)?, stream.zeros::<u8>(0)?, tell.clone());
+    let gate = Gate::hold(stream)?;
     buffer.on_release(move || tell.send("full").unwrap());
     empty.on_release(move || tell_too.send("empty").unwrap());
-    let gate = Gate::hold(stream)?;
     stream.fill(&mut buffer, 1)?;
     drop((buffer, empty));
     assert_eq!(told.recv_timeout(PATIENCE)?, "empty");

@@ -77,6 +77,8 @@ fn produce(
 }
 
 fn an_exported_tensor_describes_the_buffer_where_it_is(rig: &Rig) -> Outcome {
+    // The cache shows when the buffer is dropped, so it is on whatever the environment says.
+    let rig = &rig.with(gpu_safe::ContextOptions::new().memory_cache_bytes(1 << 20))?;
     let buffer = rig.stream.upload(&count(24))?;
     let (data, raw) = (handle(rig, &buffer)?, rig.stream.export_dlpack(buffer, &[2, 3, 4])?.into_raw());
     // SAFETY: it is such a structure, with three axes.
@@ -137,7 +139,7 @@ fn a_tensor_is_ordered_after_its_export_on_any_stream(Rig { device, context, str
 fn exported_memory_is_reused_only_after_the_consumers_work(rig: &Rig) -> Outcome {
     let (consumer, mut buffer) = (rig.context.stream()?, rig.stream.upload(&count(100))?);
     let (tell, freed) = mpsc::channel();
-    buffer.on_release(move || tell.send(()).unwrap());
+    buffer.on_release(move || _ = tell.send(()));
     let tensor = consumer.export_dlpack(buffer, &[100])?;
     // The gate stands for work that the consumer enqueues by itself, after a synchronise.
     let gate = Gate::hold(&consumer)?;

@@ -15,6 +15,7 @@ mod heap;
 mod kernels;
 mod large;
 mod launches;
+mod leak;
 mod lending;
 mod maps;
 mod model;

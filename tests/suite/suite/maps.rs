@@ -72,10 +72,10 @@ fn one_half_can_be_mapped_while_the_other_is_written(Rig { stream, .. }: &Rig) -
 
 fn a_leaked_guard_makes_conflicting_work_an_error(Rig { context, stream, .. }: &Rig) -> Outcome {
     let (mut buffer, affine) = (stream.upload(&count(8))?, Kernels::new(context)?.affine);
-    std::mem::forget(stream.map(buffer.slice(..2)?)?);
+    crate::leak::forget(stream.map(buffer.slice(..2)?)?);
     assert_fails!(affine.launch(stream, 8, (&mut buffer, 1, 1)), InvalidInput, "mapped");
     assert_eq!(stream.download(&buffer)?, count(8));
-    std::mem::forget(stream.map_mut(buffer.slice_mut(6..)?)?);
+    crate::leak::forget(stream.map_mut(buffer.slice_mut(6..)?)?);
     assert_fails!(stream.download(&buffer), InvalidInput, "mapped");
     assert_eq!(stream.download(buffer.slice(2..6)?)?, [2, 3, 4, 5]);
     // Its memory must not come back, still mapped, as another buffer's.

@@ -69,7 +69,7 @@ fn forgetting_or_unwinding_frees_nothing_early(Rig { stream, .. }: &Rig) -> Outc
     let mut buffer = stream.zeros::<u8>(2000)?;
     let source: Arc<[u8]> = [7; 1000].into();
     let gate = Gate::hold(stream)?;
-    std::mem::forget(stream.write_async(buffer.slice_mut(..1000)?, source.clone())?);
+    crate::leak::forget(stream.write_async(buffer.slice_mut(..1000)?, source.clone())?);
     let pending = stream.write_async(buffer.slice_mut(1000..)?, source.clone())?;
     let unwound = catch_unwind(AssertUnwindSafe(move || {
         let _pending = pending;

@@ -20,8 +20,8 @@ fn a_scope_waits_for_forgotten_transfers_on_every_stream(Rig { context, stream, 
     let mut buffer = stream.zeros::<u8>(data.len())?;
     let gate = Gate::hold(stream)?;
     scope(|scope| {
-        std::mem::forget(scope.write(stream, &mut buffer, &data)?);
-        std::mem::forget(scope.read(&other, &mut host, &buffer)?);
+        crate::leak::forget(scope.write(stream, &mut buffer, &data)?);
+        crate::leak::forget(scope.read(&other, &mut host, &buffer)?);
         gate.open_soon();
         Ok(())
     })?;

@@ -33,9 +33,11 @@ fn round_trip(stream: &Stream, len: usize) -> Outcome {
     Ok(())
 }
 
-/// Not counting the test's own.
+/// The library's, by their names: a sanitizer has a thread of its own.
 fn threads() -> usize {
-    std::fs::read_dir("/proc/self/task").expect("the process's threads").count() - 1
+    let all = std::fs::read_dir("/proc/self/task").expect("the process's threads").flatten();
+    all.filter(|thread| std::fs::read(thread.path().join("comm")).is_ok_and(|name| name.starts_with(b"gpu-safe")))
+        .count()
 }
 
 fn large_copies_are_right_at_odd_sizes_and_offsets(lab: &Lab) -> Outcome {

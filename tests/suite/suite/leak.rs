@@ -1,0 +1,10 @@
+//! Leaking on purpose, in a way that LeakSanitizer does not report.
+
+use std::ptr;
+use std::sync::Mutex;
+
+/// As `std::mem::forget`, but what the value holds stays reachable from a static.
+pub(crate) fn forget<T>(value: T) {
+    static FORGOTTEN: Mutex<Vec<usize>> = Mutex::new(Vec::new());
+    FORGOTTEN.lock().unwrap().push(ptr::from_mut(Box::leak(Box::new(value))).addr());
+}
