@@ -7,6 +7,7 @@ cases! {
     what_is_written_through_a_map_reaches_other_streams,
     a_map_waits_for_the_writer_on_another_stream,
     readers_share_a_buffer_with_each_other_and_with_kernels,
+    a_map_can_end_while_an_earlier_one_of_the_buffer_is_still_queued,
     one_half_can_be_mapped_while_the_other_is_written,
     a_leaked_guard_makes_conflicting_work_an_error,
     a_call_of_several_steps_meets_a_leaked_guard_before_the_first,
@@ -44,6 +45,22 @@ fn readers_share_a_buffer_with_each_other_and_with_kernels(Rig { context, stream
     Ok(())
 }
 
+fn a_map_can_end_while_an_earlier_one_of_the_buffer_is_still_queued(Rig { context, stream, .. }: &Rig) -> Outcome {
+    let (buffer, late) = (stream.upload(&count(100))?, context.stream()?);
+    // So that neither map has to allocate page-locked memory, which may wait for the device.
+    drop((stream.map(buffer.slice(1..)?)?, stream.map(buffer.slice(1..)?)?));
+    stream.synchronize()?;
+    let gate = Gate::hold(&late)?;
+    Ok(gpu_safe::scope(|scope| {
+        let queued = scope.map(&late, &buffer)?;
+        assert_eq!(*stream.map(&buffer)?, count(100));
+        stream.synchronize()?;
+        gate.open();
+        assert_eq!(*queued.wait()?, count(100));
+        Ok(())
+    })?)
+}
+
 fn one_half_can_be_mapped_while_the_other_is_written(Rig { stream, .. }: &Rig) -> Outcome {
     let mut buffer = stream.zeros::<u8>(4)?;
     let (front, back) = buffer.split_at_mut(2)?;
@@ -57,10 +74,10 @@ fn one_half_can_be_mapped_while_the_other_is_written(Rig { stream, .. }: &Rig) -
 
 fn a_leaked_guard_makes_conflicting_work_an_error(Rig { context, stream, .. }: &Rig) -> Outcome {
     let (mut buffer, affine) = (stream.upload(&count(8))?, Kernels::new(context)?.affine);
-    std::mem::forget(stream.map(buffer.slice(..2)?)?);
+    crate::leak::forget(stream.map(buffer.slice(..2)?)?);
     assert_fails!(affine.launch(stream, 8, (&mut buffer, 1, 1)), InvalidInput, "mapped");
     assert_eq!(stream.download(&buffer)?, count(8));
-    std::mem::forget(stream.map_mut(buffer.slice_mut(6..)?)?);
+    crate::leak::forget(stream.map_mut(buffer.slice_mut(6..)?)?);
     assert_fails!(stream.download(&buffer), InvalidInput, "mapped");
     assert_eq!(stream.download(buffer.slice(2..6)?)?, [2, 3, 4, 5]);
     // Its memory must not come back, still mapped, as another buffer's.
