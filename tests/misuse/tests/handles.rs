@@ -45,7 +45,7 @@ fn a_subtrait_of_number_can_have_a_constant_named_kind() {
     }
     impl Element for f32 {}
     fn kind<T: Element>() -> u8 {
-        T::SEALED_KIND
+        T::KIND
     }
     assert_eq!(kind::<f32>(), 7);
 }
