@@ -72,11 +72,11 @@ fn we_work_in_opencl3s_context_on_its_queue_and_memory(rig: &Rig) -> Outcome {
 fn opencl3_works_in_our_context_on_our_queue_and_memory(rig: &Rig) -> Outcome {
     rig.needs_api(Api::OpenCl)?;
     let (mut ours, mut host) = (rig.context.stream()?.upload(&count(100))?, [0u32; 100]);
-    let context = ManuallyDrop::new(TheirContext::new(
+    let context = crate::leak::forget(TheirContext::new(
         rig.context.opencl_handle()?.cast(),
         &[rig.device.opencl_handle()?.cast()],
     ));
-    let (queue, our_queue) = (CommandQueue::create_default(&context, 0)?, rig.stream.opencl_handle()?.cast());
+    let (queue, our_queue) = (CommandQueue::create_default(context, 0)?, rig.stream.opencl_handle()?.cast());
     // SAFETY: each range is inside its memory, and the buffer that is given away has no other owner.
     unsafe {
         rig.stream
