@@ -19,20 +19,35 @@ const SHARED_BUFFERS: usize = 8;
 /// How many reads a thread leaves under way.
 const OPEN_READS: usize = 4;
 
+const TRAIL: usize = 8;
+
+fn sum(words: &[u32]) -> u32 {
+    words.iter().fold(0, |sum, word| sum.wrapping_add(*word))
+}
+
 /// A buffer, and what it must hold.
 struct Pair {
     buffer: Buffer<u32>,
     model: Vec<u32>,
+    /// The last operations that wrote it, for the report of a failure.
+    trail: VecDeque<(u8, Range<usize>)>,
 }
 
 impl Pair {
     fn new(stream: &Stream, seed: u32, len: usize) -> Result<Self> {
         let model: Vec<u32> = random((seed >> 9).into(), len).collect();
-        Ok(Self { buffer: stream.upload(&model)?, model })
+        Ok(Self { buffer: stream.upload(&model)?, model, trail: VecDeque::new() })
     }
 
     fn check(&self, stream: &Stream) -> Result<()> {
         compare(&stream.download(&self.buffer)?, &self.model)
+    }
+
+    /// Tells a wrong buffer from a wrong reading of a right one.
+    fn describe(&self, stream: &Stream) -> String {
+        let is_summed_right = stream.reduce(ReduceOp::Sum, &self.buffer).map(|found| found == sum(&self.model));
+        let (len, contents, trail) = (self.model.len(), self.check(stream), &self.trail);
+        format!("{len} words, now {contents:?} and summed right: {is_summed_right:?}; latest first: {trail:?}")
     }
 }
 
@@ -149,8 +164,14 @@ impl<'a> Worker<'a> {
         let most = to.model.len().min(from.model.len());
         let len = if self.rng.bool() { most } else { self.rng.usize(..=most) };
         let (written, read, kind) = (self.range(len, to), self.range(len, from), self.rng.u8(..17));
-        self.operate(kind, (to, written.clone()), (from, read.clone()))
-            .map_err(|error| format!("operation {kind} on {written:?} from {read:?}: {error}"))?;
+        self.operate(kind, (to, written.clone()), (from, read.clone())).map_err(|error| {
+            let (dst, src) = (to.describe(&self.streams[0]), from.describe(&self.streams[0]));
+            format!("operation {kind} on {written:?} from {read:?}: {error}\ndestination: {dst}\nsource: {src}")
+        })?;
+        if !(9..=11).contains(&kind) {
+            to.trail.truncate(TRAIL - 1);
+            to.trail.push_front((kind, written.clone()));
+        }
         if self.rng.u8(..4) == 0 { self.read_later(to, written) } else { Ok(()) }
     }
 
@@ -195,10 +216,7 @@ impl<'a> Worker<'a> {
                 kernels.add(other, dst, temporary.as_slice()).map(|()| add(model))?;
             }
             8 => stream.reduce_into(ReduceOp::BitXor, dst, src).map(|()| combine(model, |a, b| a ^ b))?,
-            9 => {
-                let sum = source.iter().fold(0, |sum: u32, element| sum.wrapping_add(*element));
-                compare(&[stream.reduce(ReduceOp::Sum, src)?], &[sum])?;
-            }
+            9 => compare(&[stream.reduce(ReduceOp::Sum, src)?], &[sum(source)])?,
             10 => compare(&stream.download(src)?, source)?,
             11 => compare(&stream.map(src)?, source)?,
             12 => {
