@@ -119,7 +119,7 @@ impl Limits {
     }
 
     /// A slice that starts at a multiple of this many bytes goes to a kernel as it is. Any other
-    /// goes through a temporary copy. It is 1 on CUDA.
+    /// goes through a temporary copy. It is 1 on CUDA. On NVIDIA's OpenCL it is larger than any buffer.
     #[inline]
     pub fn argument_alignment(&self) -> usize {
         self.argument_alignment

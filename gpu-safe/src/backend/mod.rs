@@ -254,7 +254,7 @@ pub(crate) trait Graphs {
 pub(crate) trait Executable: Send + Sync {
     /// The driver's handle.
     fn handle(&self) -> usize;
-    /// Not called from two threads at once.
+    /// Not called from two threads at once, nor during any other call that enqueues on the stream.
     unsafe fn launch(&self, stream: StreamHandle) -> Result<()>;
     /// Gives step `index`, a launch, new arguments and sizes; launches already made keep the old
     /// ones. Its kernel, and whether it is cooperative or clustered, stay the same.

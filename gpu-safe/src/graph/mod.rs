@@ -21,7 +21,8 @@ use crate::threads::lock;
 /// Launches, copies and fills that were recorded once and can be replayed many times.
 ///
 /// On CUDA a replay is one call of the driver, and costs each kernel a fraction of a launch. On
-/// OpenCL it enqueues the commands again, with every check already made.
+/// OpenCL it enqueues the commands again, with every check already made, and so it does on CUDA while
+/// another thread is inside a call on the same stream.
 ///
 /// A graph keeps what it uses alive. Each replay borrows the buffers that you still have, as the
 /// recorded calls did, so they can be read, written and mapped between replays but never during one.
@@ -143,11 +144,11 @@ impl Graph {
         let _alone = shares_memory.then(|| lock(&self.context.parts().replay));
         self.tape.write_constants(stream)?;
         let replay = Use { history: &self.replays, start: 0, end: usize::MAX, write: false };
-        timeline.submit(self.tape.uses().chain([replay]), |event| {
+        timeline.submit_alone(self.tape.uses().chain([replay]), |event, is_alone| {
             // SAFETY: `&mut self` keeps other threads from the executable. Each launch was vouched
             // for when it was recorded, and the tape keeps its buffers and its kernel alive.
             unsafe {
-                match &self.executable {
+                match self.executable.as_ref().filter(|_| is_alone) {
                     Some(executable) => executable.launch(timeline.handle()),
                     None => self.tape.enqueue(timeline, event),
                 }

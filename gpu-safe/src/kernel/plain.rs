@@ -116,9 +116,11 @@ impl Function {
         }
         let arguments =
             PlainArguments { count: plain.count, values: values.as_ptr().cast(), sizes: ptr::from_ref(&sizes).cast() };
+        let turn = timeline.turn.share();
         // SAFETY: the caller vouches for the kernel. `count` values and sizes have been written, and
         // the buffers' histories have this use, which keeps them alive.
         let launched = unsafe { kernel.entry.launch_plain(timeline.handle(), blocks, threads, &arguments) };
+        drop(turn);
         if timeline.epoch() != epoch {
             restamp(epoch);
         }

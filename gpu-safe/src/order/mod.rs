@@ -15,6 +15,7 @@ mod spans;
 mod submit;
 mod timeline;
 mod timelines;
+mod turn;
 mod visitors;
 mod watch;
 

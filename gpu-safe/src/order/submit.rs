@@ -23,6 +23,32 @@ impl Timeline {
     pub(crate) fn submit_marked<'a, R>(
         self: &Arc<Self>,
         uses: impl Iterator<Item = Use<'a>> + Clone,
+        wanted: Option<EventKind>,
+        enqueue: impl FnOnce(Attach<'_>) -> Result<R>,
+    ) -> Result<(R, Option<Arc<Marker>>)> {
+        self.submit_in_no_turn(uses, wanted, |event| {
+            let _turn = self.turn.share();
+            enqueue(event)
+        })
+    }
+
+    /// As [`submit`](Self::submit), and tells `enqueue` whether no other call on the stream can
+    /// overlap with its own.
+    pub(crate) fn submit_alone<'a>(
+        self: &Arc<Self>,
+        uses: impl Iterator<Item = Use<'a>> + Clone,
+        enqueue: impl FnOnce(Attach<'_>, bool) -> Result<()>,
+    ) -> Result<()> {
+        let in_turn = |event: Attach<'_>| {
+            let turn = self.turn.try_alone().ok_or_else(|| self.turn.share());
+            enqueue(event, turn.is_ok())
+        };
+        self.submit_in_no_turn(uses, None, in_turn).map(drop)
+    }
+
+    fn submit_in_no_turn<'a, R>(
+        self: &Arc<Self>,
+        uses: impl Iterator<Item = Use<'a>> + Clone,
         mut wanted: Option<EventKind>,
         enqueue: impl FnOnce(Attach<'_>) -> Result<R>,
     ) -> Result<(R, Option<Arc<Marker>>)> {
@@ -59,8 +85,10 @@ impl Timeline {
         self.health().check()?;
         let start = self.epoch();
         let done = used.map_or(Ok(false), |used| used.acquire(self, start)).and_then(|_| {
-            let epoch = self.close_epoch();
-            work().map(|()| self.advance(epoch)).inspect_err(|_| self.settle())
+            let (turn, epoch) = (self.turn.share(), self.close_epoch());
+            let done = work();
+            drop(turn);
+            done.map(|()| self.advance(epoch)).inspect_err(|_| self.settle())
         });
         done.inspect_err(|_| self.recheck(start, used.into_iter()))
     }

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::Marker;
+use super::turn::Turn;
 use super::visitors::Visitors;
 use super::watch::Watchers;
 use crate::backend::{Backend, EventHandle, EventKind, Health, Hold, StreamHandle};
@@ -38,6 +39,7 @@ pub(crate) struct Timeline {
     open: AtomicU64,
     /// Every epoch up to this one is known to be complete.
     completed: AtomicU64,
+    pub(crate) turn: Turn,
     markers: Mutex<Markers>,
     /// In order of epoch. Leaked if that never completes.
     kept: Mutex<VecDeque<(Epoch, Keepsake)>>,
@@ -65,6 +67,7 @@ impl Timeline {
             id: fresh_epoch(),
             open: AtomicU64::new(fresh_epoch()),
             completed: AtomicU64::new(0),
+            turn: Turn::default(),
             markers: Mutex::default(),
             kept: Mutex::default(),
             awaited: Mutex::default(),
@@ -167,7 +170,7 @@ impl Timeline {
         if markers.end.is_some() {
             return Err(error!(Driver, "a stream was dropped, and the driver could not tell when its work ends"));
         }
-        let epoch = self.close_epoch();
+        let (_turn, epoch) = (self.turn.share(), self.close_epoch());
         // SAFETY: the timeline is not closed, and `markers` stays locked, so the stream lives.
         let event = unsafe { self.backend.record(self.handle, kind)? };
         let marker = Arc::new(Marker { backend: self.backend.clone(), event, kind, epoch, foreign: None });
@@ -209,8 +212,10 @@ impl Timeline {
             return Ok(());
         }
         let Some(marker) = other.cover(epoch, false)? else { return Ok(()) };
+        let turn = self.turn.share();
         // SAFETY: the caller keeps the stream alive, and `marker` its event.
         unsafe { self.backend.enqueue_wait(self.handle, marker.event)? };
+        drop(turn);
         let mut awaited = lock(&self.awaited);
         if let Some((_, latest)) = awaited.iter_mut().find(|(id, _)| *id == other.id) {
             *latest = marker.epoch.max(*latest);

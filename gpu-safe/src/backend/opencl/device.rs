@@ -148,7 +148,8 @@ impl Facts {
             shared_bytes: size(CL_DEVICE_LOCAL_MEM_SIZE)?,
             allocation_bytes: size(CL_DEVICE_MAX_MEM_ALLOC_SIZE)?,
             compute_units: self.value::<cl_uint>(CL_DEVICE_MAX_COMPUTE_UNITS)? as usize,
-            argument_alignment: alignment,
+            // NVIDIA's driver can crash in releasing a sub-buffer when several threads launch kernels.
+            argument_alignment: if has("cl_nv_device_attribute_query") { 1 << (usize::BITS - 1) } else { alignment },
             pitch_alignment: alignment,
         };
         let pci =

@@ -107,6 +107,10 @@ impl Entry for ClEntry {
                         memory = whole.0 as cl_mem;
                         (size_of::<cl_mem>(), ptr::from_ref(&memory).cast())
                     }
+                    Argument::Part { place, .. } if place.offset == 0 => {
+                        memory = place.memory.0 as cl_mem;
+                        (size_of::<cl_mem>(), ptr::from_ref(&memory).cast())
+                    }
                     Argument::Part { place, bytes } => {
                         let (whole, region) =
                             (place.memory.0 as _, cl_buffer_region { origin: place.offset, size: *bytes });
@@ -135,8 +139,7 @@ impl Entry for ClEntry {
                 event,
             )
         });
-        // An enqueued launch holds references of its own. Keeping them for the next would be quicker,
-        // but NVIDIA's driver can crash in releasing one of many that overlap.
+        // An enqueued launch holds references of its own.
         parts.drain(..).for_each(|part| drop(Owned(&kernel.context, part.0 as cl_mem)));
         launched
     }

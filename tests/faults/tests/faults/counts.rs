@@ -22,6 +22,7 @@ cases! {
     }
     [CUDA] => {
         a_replay_is_one_graph_launch,
+        a_graph_launch_never_overlaps_another_call_on_its_stream,
         a_changed_scalar_is_set_without_instantiating,
         temporaries_and_small_writes_are_updated_without_instantiating,
         a_changed_shape_is_instantiated_again,
@@ -121,6 +122,18 @@ fn replay(lab: &Lab) -> Outcome<Calls> {
     let calls = lab.fake().calls_of(|| graph.replay(&stream, (&mut data,)))?;
     assert_eq!(stream.download(&data)?, [50; 4]);
     Ok(calls)
+}
+
+fn a_graph_launch_never_overlaps_another_call_on_its_stream(lab: &Lab) -> Outcome {
+    let stream = lab.stream()?;
+    let (add, mut data) = (lab.add(stream.context())?, stream.zeros::<u32>(4)?);
+    let mut graph = Graph::record(&stream, |stream| add.launch(stream, 4, (1, &mut data)))?;
+    let mut replay = || graph.replay(&stream, (&mut data,));
+    let during_a_call = lab.fake().calls_of(|| stream.cuda_lend((), |[]| replay())?)?;
+    assert_eq!((during_a_call.count("cuGraphLaunch"), during_a_call.count("cuLaunchKernel")), (0, 1));
+    assert_eq!(lab.fake().calls_of(replay)?.count("cuGraphLaunch"), 1);
+    assert_eq!(stream.download(&data)?, [2; 4]);
+    Ok(())
 }
 
 fn a_replay_is_one_graph_launch(lab: &Lab) -> Outcome {
