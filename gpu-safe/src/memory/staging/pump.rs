@@ -17,6 +17,8 @@ use crate::order::{Epoch, Timeline};
 /// Shorter chunks start the bus sooner, and longer ones leave fewer gaps on it.
 const SMALLEST_CHUNK: usize = 128 << 10;
 const FEWEST_CHUNKS: usize = 8;
+/// One thread is far slower than the bus, and the calls for each chunk come out of its time.
+const FEWEST_CHUNKS_ALONE: usize = 2;
 
 struct Pump<'a> {
     timeline: &'a Arc<Timeline>,
@@ -38,7 +40,8 @@ pub(super) unsafe fn run(
     slots: &[Slot],
     helpers: usize,
 ) -> Result<()> {
-    let chunk = (host.bytes / FEWEST_CHUNKS).next_power_of_two().clamp(SMALLEST_CHUNK, SLOT_BYTES);
+    let fewest = if helpers == 0 { FEWEST_CHUNKS_ALONE } else { FEWEST_CHUNKS };
+    let chunk = (host.bytes / fewest).next_power_of_two().clamp(SMALLEST_CHUNK, SLOT_BYTES);
     // SAFETY: the caller vouches for `host` and the slots, and `crew` is dropped before this returns.
     let ring = unsafe { Ring::new(host, chunk, slots.iter().map(Slot::start).collect()) };
     if helpers != 0 {
