@@ -257,8 +257,8 @@ fn a_leaked_map_guard_on_one_rank_changes_no_other(rig: &Rig) -> Outcome {
     let group = Group::new([stream; 3])?;
     let three = |len| (1..4).map(|value| stream.upload(&vec![value; len])).collect::<Result<Vec<Buffer<u32>>>>();
     let (mut wholes, mut parts, mut mapped_wholes, mut mapped_parts) = (three(3)?, three(1)?, three(3)?, three(1)?);
-    std::mem::forget(stream.map_mut(&mut mapped_wholes[2])?);
-    std::mem::forget(stream.map_mut(&mut mapped_parts[2])?);
+    crate::leak::forget(stream.map_mut(&mut mapped_wholes[2])?);
+    crate::leak::forget(stream.map_mut(&mut mapped_parts[2])?);
     assert_fails!(group.all_reduce(sum, &mut mapped_wholes), InvalidInput, "mapped");
     assert_fails!(group.reduce(sum, &mut mapped_wholes, 0), InvalidInput, "mapped");
     assert_fails!(group.broadcast(&mut mapped_wholes, 0), InvalidInput, "mapped");
@@ -271,5 +271,7 @@ fn a_leaked_map_guard_on_one_rank_changes_no_other(rig: &Rig) -> Outcome {
             assert_eq!(stream.download(buffer)?, vec![value; buffer.len()]);
         }
     }
+    // A driver keeps memory whose map never ends.
+    crate::leak::forget((mapped_wholes.pop(), mapped_parts.pop()));
     Ok(())
 }

@@ -91,7 +91,7 @@ fn a_call_of_several_steps_meets_a_leaked_guard_before_the_first(rig @ Rig { str
     let (elsewhere, long) = (rig.with(ContextOptions::new())?.stream, 6 << 20);
     for len in [30_000, long] {
         let mut buffer = stream.zeros::<[u8; 3]>(len)?;
-        std::mem::forget(stream.map(buffer.slice(len - 1..)?)?);
+        crate::leak::forget(stream.map(buffer.slice(len - 1..)?)?);
         assert_fails!(stream.write(&mut buffer, &vec![[1; 3]; len]), InvalidInput, "mapped");
         assert_fails!(stream.fill(&mut buffer, [1, 2, 3]), InvalidInput, "mapped");
         let ones = elsewhere.init_fill(elsewhere.uninit(len)?, [1; 3])?;
