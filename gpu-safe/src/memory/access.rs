@@ -8,7 +8,7 @@ use bytemuck::Pod;
 
 use super::{Buffer, Memory, Slice, SliceMut};
 use crate::backend::Place;
-use crate::error::{Result, ensure, error};
+use crate::error::{Error, Result, ensure, error};
 use crate::order::Use;
 
 /// The one place where a count of elements becomes a count of bytes.
@@ -80,6 +80,7 @@ impl<'a> Span<'a> {
     }
 
     /// A range of elements of `size` bytes.
+    #[inline]
     pub(super) fn elements(self, range: impl RangeBounds<usize>, size: usize) -> Result<Self> {
         let len = self.bytes / size;
         // Wider than `usize`, so that `..=usize::MAX` is simply too long.
@@ -93,12 +94,10 @@ impl<'a> Span<'a> {
             Bound::Excluded(end) => *end as u128,
             Bound::Unbounded => len as u128,
         };
-        ensure!(
-            start <= end && end <= len as u128,
-            InvalidInput,
-            "the range {start}..{end} is not inside {len} elements"
-        );
-        Ok(self.part(start as usize * size, (end - start) as usize * size))
+        if start > end || end > len as u128 {
+            return Err(outside(start, end, len));
+        }
+        Ok(Self { offset: self.offset + start as usize * size, bytes: (end - start) as usize * size, ..self })
     }
 
     /// Checks that these bytes are a whole number of aligned `U`.
@@ -128,6 +127,11 @@ impl<'a> Span<'a> {
     pub(crate) fn write(self) -> Access<'a> {
         Access { span: self, write: true }
     }
+}
+
+#[cold]
+fn outside(start: u128, end: u128, len: usize) -> Error {
+    error!(InvalidInput, "the range {start}..{end} is not inside {len} elements")
 }
 
 /// Refuses a copy between sides of different lengths, which are given in bytes.

@@ -162,11 +162,13 @@ impl<T> Buffer<T> {
     }
 
     /// A range of its elements, for reading.
+    #[inline]
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Slice<'_, T>> {
         self.as_slice().slice(range)
     }
 
     /// A range of its elements, for writing.
+    #[inline]
     pub fn slice_mut(&mut self, range: impl RangeBounds<usize>) -> Result<SliceMut<'_, T>> {
         self.as_mut_slice().into_slice_mut(range)
     }

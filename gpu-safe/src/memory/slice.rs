@@ -120,6 +120,7 @@ impl<T> Copy for Slice<'_, T> {}
 
 impl<'a, T> Slice<'a, T> {
     /// A range of its elements.
+    #[inline]
     pub fn slice(self, range: impl RangeBounds<usize>) -> Result<Self> {
         self.span.elements(range, size_of::<T>()).map(Self::new)
     }
@@ -137,26 +138,31 @@ impl<'a, T> Slice<'a, T> {
 
 impl<'a, T> SliceMut<'a, T> {
     /// All of it, for reading.
+    #[inline]
     pub fn as_slice(&self) -> Slice<'_, T> {
         Slice::new(self.span)
     }
 
     /// All of it, for a shorter while.
+    #[inline]
     pub fn reborrow(&mut self) -> SliceMut<'_, T> {
         SliceMut::new(self.span)
     }
 
     /// A range of its elements, for reading.
+    #[inline]
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Slice<'_, T>> {
         self.as_slice().slice(range)
     }
 
     /// A range of its elements, for writing.
+    #[inline]
     pub fn slice_mut(&mut self, range: impl RangeBounds<usize>) -> Result<SliceMut<'_, T>> {
         self.reborrow().into_slice_mut(range)
     }
 
     /// As [`slice_mut`](Self::slice_mut), for as long as the buffer is borrowed.
+    #[inline]
     pub fn into_slice_mut(self, range: impl RangeBounds<usize>) -> Result<Self> {
         self.span.elements(range, size_of::<T>()).map(Self::new)
     }
