@@ -11,8 +11,9 @@ use crate::backend::Placement;
 use crate::error::Result;
 use crate::stream::Stream;
 
-/// A write of up to twice this goes in two pieces, the second set aside while the first is on the bus.
-const QUICK_PIECE: usize = 64 << 10;
+/// A small write goes in pieces, each set aside while the one before is on the bus. Shorter ones
+/// cost more in calls than that gains.
+const PIECE_BYTES: usize = 128 << 10;
 
 impl Stream {
     /// Copies `host` to `dst`, which must be as long.
@@ -38,7 +39,7 @@ impl Stream {
         }
         let mut done = 0;
         if host.len() <= SMALL_WRITE_BYTES {
-            for piece in host.chunks(if host.len() <= 2 * QUICK_PIECE { QUICK_PIECE } else { host.len() }) {
+            for piece in host.chunks(PIECE_BYTES) {
                 if !self.write_aside(dst.part(done, piece.len()), piece)? {
                     break;
                 }

@@ -30,7 +30,7 @@ const SLOTS_OF_ONE_COPY: usize = 8;
 const LEAST_STAGED_READ: usize = 16 << 10;
 const LEAST_STAGED_WRITE: usize = 4 << 20;
 /// A shorter copy is over before helpers have woken and repaid that.
-const LEAST_SHARED: usize = 3 << 20;
+const LEAST_SHARED: usize = 3 << 19;
 /// Writes up to the first size are set aside on the heap and those up to the second in page-locked
 /// memory, so that they don't block.
 const TINY_WRITE_BYTES: usize = 16 << 10;

@@ -18,7 +18,7 @@ use crate::order::{Epoch, Timeline};
 const SMALLEST_CHUNK: usize = 128 << 10;
 const FEWEST_CHUNKS: usize = 8;
 /// One thread is far slower than the bus, and the calls for each chunk come out of its time.
-const FEWEST_CHUNKS_ALONE: usize = 2;
+const FEWEST_CHUNKS_ALONE: usize = 4;
 
 struct Pump<'a> {
     timeline: &'a Arc<Timeline>,
@@ -87,7 +87,8 @@ impl Pump<'_> {
                 self.send(false, true)?;
             } else {
                 let copied = ring.copy_piece();
-                let arrived = self.oldest_has_arrived(!copied && !has_help)?;
+                // Alone, it has no use for the next chunk until this one is copied.
+                let arrived = (has_help || !copied) && self.oldest_has_arrived(!has_help)?;
                 if arrived {
                     ring.release(1);
                 }
