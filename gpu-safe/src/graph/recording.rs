@@ -103,7 +103,9 @@ impl Recorder for Recording {
         self.with(|state| {
             let claim = |block: &Arc<Block>| block.claim(state.tape.graph, bytes, placement);
             let reused = state.tape.temporaries().rev().take(SEARCH).find(|block| claim(block)).cloned();
-            let block = reused.or_else(|| state.old_temporaries.pop().filter(claim)).map_or_else(fresh, Ok)?;
+            // One that this tape has already is an input of it, though its buffer may have been dropped.
+            let old = || state.old_temporaries.pop().filter(|block| !state.tape.has(block)).filter(claim);
+            let block = reused.or_else(old).map_or_else(fresh, Ok)?;
             state.tape.add_temporary(&block, bytes);
             Ok(block)
         })

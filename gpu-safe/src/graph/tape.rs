@@ -107,6 +107,10 @@ impl Tape {
         self.unwritten.push((at, data.to_vec()));
     }
 
+    pub(super) fn has(&self, block: &Arc<Block>) -> bool {
+        self.index.contains_key(&Arc::as_ptr(block).addr())
+    }
+
     pub(super) fn temporaries(&self) -> impl DoubleEndedIterator<Item = &Arc<Block>> {
         self.temporaries.iter().map(|at| &self.memory[*at].block)
     }

@@ -14,6 +14,7 @@ cases! {
     an_update_leaves_replays_in_flight_alone,
     temporaries_share_memory_and_replays_keep_it_flat,
     a_buffer_made_while_recording_is_initialised_at_once,
+    an_update_does_not_take_its_own_input_for_a_temporary,
     what_needs_the_device_cannot_be_recorded,
     recording_ends_on_a_panic_too,
     other_work_during_a_recording_stays_out_of_it,
@@ -163,6 +164,23 @@ fn a_buffer_made_while_recording_is_initialised_at_once(Rig { stream, .. }: &Rig
     graph.update(stream, |stream| stream.upload(&[9u8; 4]).map(drop))?;
     graph.replay(stream, ())?;
     assert_eq!(stream.download(&escaped)?, [1, 2, 3, 4]);
+    Ok(())
+}
+
+fn an_update_does_not_take_its_own_input_for_a_temporary(Rig { stream, .. }: &Rig) -> Outcome {
+    let (mut state, mut output) = (None, stream.zeros::<u8>(4)?);
+    let mut graph = Graph::record(stream, |stream| stream.upload(&[1u8, 2, 3, 4]).map(|made| state = Some(made)))?;
+    let mut state = state.unwrap();
+    graph.replay(stream, (&mut state,))?;
+    graph.update(stream, |stream| {
+        stream.copy(&mut output, &state)?;
+        drop(state);
+        stream.upload(&[9u8; 4]).map(drop)
+    })?;
+    for _ in 0..2 {
+        graph.replay(stream, (&mut output,))?;
+        assert_eq!(stream.download(&output)?, [1, 2, 3, 4]);
+    }
     Ok(())
 }
 
