@@ -102,7 +102,10 @@ fn a_locked_vector_stays_where_it_is(Rig { context, stream, .. }: &Rig) -> Outco
         let mut locked = locked?;
         let buffer = stream.upload(&locked)?;
         locked.fill(0);
-        let vector = stream.read_async(locked, &buffer)?.wait()?.into_vec();
+        let pending = stream.read_async(locked, &buffer)?;
+        // The driver must let go of the pages although the event of their transfer lives on.
+        let _event = pending.event().clone();
+        let vector = pending.wait()?.into_vec();
         assert!(vector.as_ptr() == start && vector == noise(vector.len()));
     }
     Ok(())

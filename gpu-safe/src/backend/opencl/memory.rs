@@ -2,12 +2,24 @@
 
 use std::ffi::c_void;
 use std::ptr::{self, NonNull};
+use std::time::Duration;
 
 use gpu_sys::opencl::*;
 
+use super::signal::Signal;
 use super::{ClContext, query};
 use crate::backend::{Adapter, Allocation, Allocator, HostAllocation, MemHandle, Placement};
-use crate::error::{Result, error, log_failure};
+use crate::error::{Result, ensure, error, log_failure};
+
+/// The buffer is idle, so this is only for a driver that never calls back.
+const DELETION_LIMIT: Duration = Duration::from_secs(10);
+
+/// # Safety
+/// As for [`Signal::raise`].
+unsafe extern "system" fn deleted(_buffer: cl_mem, signal: *mut c_void) {
+    // SAFETY: the driver calls this once, with what `unlock_pages` gave it.
+    unsafe { Signal::raise(signal) }
+}
 
 /// One reference to a `cl_mem`, until it is handed on.
 pub(super) struct Owned<'a>(pub(super) &'a ClContext, pub(super) cl_mem);
@@ -113,7 +125,19 @@ impl Allocator for ClContext {
     }
 
     unsafe fn unlock_pages(&self, allocation: HostAllocation) -> Result<()> {
-        // SAFETY: `keep_mapped` made the allocation, and the driver is done with the memory on return.
-        unsafe { self.free_host(allocation) }
+        // A release may leave the deletion to a thread of the driver's, and the pages are its own until then.
+        let buffer = allocation.handle.0 as cl_mem;
+        // SAFETY: the caller still owns the buffer, and a callback that is refused never runs.
+        let signal = unsafe {
+            Signal::new(|data| self.call(|cl| cl.clSetMemObjectDestructorCallback(buffer, Some(deleted), data)))
+        };
+        // SAFETY: `keep_mapped` made the allocation, and the caller gives it up.
+        unsafe { self.free_host(allocation)? };
+        ensure!(
+            signal?.is_raised_within(DELETION_LIMIT),
+            Driver,
+            "the driver still holds page-locked memory {DELETION_LIMIT:?} after its release"
+        );
+        Ok(())
     }
 }

@@ -9,6 +9,7 @@ mod launch;
 mod memory;
 mod module;
 mod query;
+mod signal;
 mod signature;
 mod stream;
 mod transfer;

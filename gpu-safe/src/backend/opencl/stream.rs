@@ -2,15 +2,14 @@
 
 use std::ffi::c_void;
 use std::ptr;
-use std::sync::{Arc, Condvar, Mutex};
 use std::time::{Duration, Instant};
 
 use gpu_sys::opencl::*;
 
+use super::signal::Signal;
 use super::{ClContext, query};
 use crate::backend::{Adapter, Attach, Backend, EventHandle, EventKind, Feature, Priority, StreamHandle, Streams};
 use crate::error::{Result, error, log_failure};
-use crate::threads::lock;
 
 /// The specification has a callback run for a failed event too, but no sleeper relies on that alone.
 const RECHECK: Duration = Duration::from_millis(500);
@@ -18,19 +17,11 @@ const RECHECK: Duration = Duration::from_millis(500);
 /// itself, after this share of the time that it has waited so far.
 const IMPATIENCE: u32 = 8;
 
-#[derive(Default)]
-struct Signal {
-    raised: Mutex<bool>,
-    changed: Condvar,
-}
-
 /// # Safety
-/// `signal` is a reference from `Arc::into_raw`, which this takes over.
-unsafe extern "system" fn raise(_event: cl_event, _status: cl_int, signal: *mut c_void) {
-    // SAFETY: `sleep` gave the driver one reference, and the driver calls this once.
-    let signal = unsafe { Arc::from_raw(signal.cast::<Signal>()) };
-    *lock(&signal.raised) = true;
-    signal.changed.notify_all();
+/// As for [`Signal::raise`].
+unsafe extern "system" fn completed(_event: cl_event, _status: cl_int, signal: *mut c_void) {
+    // SAFETY: the driver calls this once, with what `sleep` gave it.
+    unsafe { Signal::raise(signal) }
 }
 
 impl ClContext {
@@ -148,20 +139,15 @@ impl Streams for ClContext {
 
     // NVIDIA's `clWaitForEvents` spins.
     unsafe fn sleep(&self, event: EventHandle) -> Result<()> {
-        let signal = Arc::new(Signal::default());
-        let given = Arc::into_raw(signal.clone());
-        // SAFETY: the caller keeps the event alive, and `raise` takes over the reference.
-        self.call(|cl| unsafe {
-            cl.clSetEventCallback(event.0 as _, CL_COMPLETE, Some(raise), given.cast_mut().cast())
-        })
-        // SAFETY: the driver refused the callback, so the reference is still ours.
-        .inspect_err(|_| drop(unsafe { Arc::from_raw(given) }))?;
+        // SAFETY: the caller keeps the event alive, and a callback that is refused never runs.
+        let signal = unsafe {
+            Signal::new(|data| self.call(|cl| cl.clSetEventCallback(event.0 as _, CL_COMPLETE, Some(completed), data)))?
+        };
         let (start, calls_back_late) = (Instant::now(), self.device.info().compute_capability.is_some());
         // SAFETY: the caller keeps the event alive.
         while !unsafe { self.query(event)? } {
             let nap = if calls_back_late { (start.elapsed() / IMPATIENCE).min(RECHECK) } else { RECHECK };
-            let woken = signal.changed.wait_timeout_while(lock(&signal.raised), nap, |raised| !*raised);
-            if woken.map_or(true, |(raised, _)| *raised) {
+            if signal.is_raised_within(nap) {
                 // Some drivers call back just before they set the status.
                 // SAFETY: as above.
                 return unsafe { self.wait(event, EventKind::Wake) };

@@ -138,14 +138,17 @@ impl EglImage {
             return Err(Rejected::new(error, self));
         }
         // Another thread may be the one that notices the end of a plane's work, and releases it.
-        while Arc::get_mut(&mut self.registration).is_none() {
+        loop {
+            if let Some(registration) = Arc::get_mut(&mut self.registration) {
+                // SAFETY: no plane or work has it any more, and after a success `self` is dropped.
+                return unsafe { registration.destroy() }.map_err(|error| Rejected::new(error, self));
+            }
             let parts = self.context.parts();
             if let Err(error) = parts.health.check().and_then(|()| parts.timelines.synchronize()) {
                 return Err(Rejected::new(error, self));
             }
             std::thread::yield_now();
         }
-        Ok(())
     }
 
     fn array<T: Texel>(&self, index: usize) -> Result<Plane<T>> {

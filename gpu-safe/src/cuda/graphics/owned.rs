@@ -14,7 +14,8 @@ type Status = Result<(), gpu_sys::Error>;
 pub(super) struct Owned {
     pub(super) cuda: Arc<CudaContext>,
     pub(super) handle: u64,
-    destroy: unsafe fn(&Cuda, u64) -> Status,
+    /// `None` once it has been destroyed.
+    destroy: Option<unsafe fn(&Cuda, u64) -> Status>,
 }
 
 impl Owned {
@@ -25,14 +26,24 @@ impl Owned {
         create: impl FnOnce(&Cuda) -> Result<u64, gpu_sys::Error>,
         destroy: unsafe fn(&Cuda, u64) -> Status,
     ) -> Result<Self> {
-        cuda.call(create).map(|handle| Self { cuda: cuda.clone(), handle, destroy })
+        cuda.call(create).map(|handle| Self { cuda: cuda.clone(), handle, destroy: Some(destroy) })
+    }
+
+    /// Does now what a drop would, and can be tried again after an error.
+    ///
+    /// # Safety
+    /// The object is idle, and after a success its handle is not used again.
+    pub(super) unsafe fn destroy(&mut self) -> Result<()> {
+        let Some(destroy) = self.destroy else { return Ok(()) };
+        // SAFETY: `self` owns the object, which the caller says is idle.
+        self.cuda.release(|cu| unsafe { destroy(cu, self.handle) }).map(|()| self.destroy = None)
     }
 }
 
 impl Drop for Owned {
     fn drop(&mut self) {
-        // SAFETY: `self` owns the object, which is idle.
-        log_failure("destroy an object", self.cuda.release(|cu| unsafe { (self.destroy)(cu, self.handle) }));
+        // SAFETY: its holder drops it only when it is idle.
+        log_failure("destroy an object", unsafe { self.destroy() });
     }
 }
 

@@ -69,13 +69,15 @@ typedef struct object {
     char *bytes;
     size_t size, charged;
     bool owns_bytes;
+    /* Called when it is collected. */
+    void (*deleted)(struct object *);
     /* A stream. Its work is numbered from one. */
     struct work *first, *last;
     uint64_t submitted, flushed, done;
     bool held;
     /* An event follows this much of its parent's work. */
     uint64_t position;
-    /* A module's kernels, or a graph's nodes. */
+    /* A module's kernels, a graph's nodes, or a buffer's destructor. */
     void *items;
     int count;
 } object;

@@ -57,6 +57,8 @@ void collect(object *gone) {
     if (gone->charged) gone->device->used -= gone->charged;
     gone->owns_bytes = false;
     gone->charged = 0;
+    if (gone->deleted) gone->deleted(gone);
+    gone->deleted = NULL;
 }
 
 /* New memory is not zero, so that a missing fill shows. */

@@ -1,4 +1,6 @@
 /* Buffers, copies, fills and maps. */
+#include <time.h>
+
 #include "opencl.h"
 
 enum { USE_HOST = 8, ALLOCATE_ON_HOST = 16 };
@@ -24,6 +26,33 @@ EXPORT object *clCreateSubBuffer(void *handle, uint64_t flags, unsigned type, co
     part->bytes = whole->bytes + region[0];
     part->size = region[1];
     GIVE(part, 0);
+}
+
+typedef struct { void (*callback)(void *, void *); void *buffer, *data; } destructor;
+
+static void *deleted_late(void *given) {
+    destructor own = *(destructor *)given;
+    free(given);
+    if (getenv("FAKE_LATE_DELETION")) {
+        nanosleep(&(struct timespec){0, 50000000}, NULL);
+        LOGGED();
+    }
+    own.callback(own.buffer, own.data);
+    return NULL;
+}
+
+/* As a real driver may, it calls back on a thread of its own, perhaps after the release has returned. */
+static void call_destructor(object *buffer) {
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, deleted_late, buffer->items) || pthread_detach(thread)) abort();
+}
+
+EXPORT int clSetMemObjectDestructorCallback(void *handle, void (*callback)(void *, void *), void *data) {
+    ENTER();
+    TAKE(buffer, handle, MEMORY);
+    *(destructor *)(buffer->items = malloc(sizeof(destructor))) = (destructor){callback, buffer, data};
+    buffer->deleted = call_destructor;
+    return 0;
 }
 
 EXPORT int clGetMemObjectInfo(void *handle, unsigned name, QUERY) {

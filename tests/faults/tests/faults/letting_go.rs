@@ -2,7 +2,7 @@
 
 use std::ptr::{dangling_mut, null_mut};
 
-use gpu_faults::{CUDA, Lab, cases};
+use gpu_faults::{CUDA, Failure, Lab, OPENCL, cases};
 use gpu_safe::cuda::{EglImage, Plane};
 use gpu_safe::sys::cuda::Cuda;
 use gpu_safe::{Context, ContextOptions, Ownership};
@@ -14,7 +14,9 @@ cases! {
         an_image_is_unregistered_when_that_call_returns,
         a_consumer_may_destroy_its_stream_before_the_tensor,
         memory_of_another_cuda_context_is_refused,
+        an_image_that_could_not_be_unregistered_is_given_back,
     }
+    [OPENCL] => { locked_pages_come_back_only_after_the_driver_has_deleted_their_buffer }
 }
 
 /// The library's threads race with the drops, so one round may miss them.
@@ -52,6 +54,26 @@ fn an_image_is_unregistered_when_that_call_returns(lab: &Lab) -> Outcome {
         image.unregister()?;
         assert_eq!(lab.fake().calls().count("cuGraphicsUnregisterResource"), round);
     }
+    Ok(())
+}
+
+fn an_image_that_could_not_be_unregistered_is_given_back(lab: &Lab) -> Outcome {
+    // SAFETY: the fake takes any pointer for an image.
+    let image = unsafe { EglImage::register(lab.stream()?.context(), dangling_mut())? };
+    lab.fake().fail_next("cuGraphicsUnregisterResource", Failure::Plain);
+    image.unregister().unwrap_err().into_inner().unregister()?;
+    assert_eq!(lab.fake().calls().count("cuGraphicsUnregisterResource"), 2);
+    Ok(())
+}
+
+fn locked_pages_come_back_only_after_the_driver_has_deleted_their_buffer(lab: &Lab) -> Outcome {
+    if lab.rerun_note().is_none() {
+        return lab.rerun("late", &[("FAKE_LATE_DELETION", "1")]);
+    }
+    let locked = lab.stream()?.context().page_lock(vec![7u8; 64])?;
+    let start = locked.as_ptr();
+    let host = locked.into_vec();
+    assert_eq!((host.as_ptr(), lab.fake().calls().count("deleted_late")), (start, 1));
     Ok(())
 }
 
