@@ -66,7 +66,8 @@ impl Crate {
         Some(path.iter().filter_map(Value::as_str).collect::<Vec<_>>().join("::"))
     }
 
-    /// One line for each item, but for generated ones and for the methods in an impl of a trait.
+    /// One line for each item, but for the methods in an impl of a trait and for the auto traits of
+    /// generated types, which follow from their fields.
     fn lines(&self) -> Vec<String> {
         let parents: HashMap<u32, u32> =
             self.api.items().filter_map(|item| Some((item.id().0, item.parent_id()?.0))).collect();
@@ -75,7 +76,8 @@ impl Crate {
             let is_trait_method = self.raw(item.id().0)["inner"]["function"].is_object()
                 && item.parent_id().is_some_and(|parent| self.implemented_trait(parent.0).is_some());
             let mut ancestry = std::iter::successors(Some(item.id().0), |id| parents.get(id).copied());
-            !is_trait_method && !ancestry.any(is_generated)
+            let is_auto_trait = self.raw(item.id().0)["inner"]["impl"]["is_synthetic"] == true;
+            !(is_trait_method || is_auto_trait && ancestry.any(is_generated))
         };
         let lines = self.api.items().filter(is_wanted).map(ToString::to_string);
         lines.filter(|line| !UNSTABLE.iter().any(|name| line.contains(name))).collect()
