@@ -82,6 +82,9 @@ impl Communicator {
     ///   `size` and different ranks.
     /// - All ranks call the same collectives in the same order, with the same element type, lengths,
     ///   operation and root; and each send meets a receive of as many bytes.
+    /// - Communicators that share a device are called by one thread at a time, on one stream, and
+    ///   in the same order on every rank.
+    /// - During a call, no other thread gives work to its stream.
     ///
     /// A rank may stop at any point, by an error, a drop or its death. It must not leave out a call
     /// that the others make, a refused one included, and then go on.
@@ -93,11 +96,7 @@ impl Communicator {
         ensure!(rank < size, InvalidInput, "there is no rank {rank} among {size}: they are counted from 0");
         ensure_limit(limit)?;
         let nccl = library::load()?;
-        ensure!(
-            process::setting("NCCL_COMM_BLOCKING")?.is_none_or(|value| value == "0"),
-            Unsupported,
-            "NCCL_COMM_BLOCKING makes NCCL wait for other ranks with no time limit: unset it"
-        );
+        library::ensure_not_blocking(nccl)?;
         let can_count = cuda.call(|cu| Ok(cu.raw().cuStreamWriteValue32_v2.is_some()))?;
         ensure!(can_count, Unsupported, "a communicator needs a driver for CUDA 11.7 or later: update the driver");
         // SAFETY: `stream` keeps its context alive.

@@ -24,6 +24,15 @@ fn count(me: &Rank, ranks: &mut Communicator, value: u32) -> gpu_safe::Result<()
     Ok(())
 }
 
+/// It makes no id, since that would have NCCL read the file.
+pub(super) fn blocking(me: &Rank) -> Outcome {
+    std::fs::write(me.folder.join("nccl.conf"), "NCCL_COMM_BLOCKING=1\n")?;
+    // SAFETY: it is refused before the id is used.
+    let joined = unsafe { Communicator::join(&me.stream, &UniqueId::from_bytes(&[0; 128])?, 0, 1, SHORT) };
+    assert_fails!(joined, Unsupported, "NCCL_COMM_BLOCKING");
+    Ok(())
+}
+
 pub(super) fn absent(me: &Rank) -> Outcome {
     // This also gets NCCL's slow first start out of the way of the short limit.
     count(me, &mut me.join("alone", 1)?, 1)?;

@@ -18,6 +18,7 @@ cases! {
     two_ranks_agree_with_a_host_model,
     three_ranks_agree_with_a_host_model,
     a_rank_that_never_joins_gives_an_error,
+    a_file_that_makes_nccl_block_is_refused,
     a_rank_that_falls_silent_gives_an_error,
     the_survivors_of_a_killed_rank_get_an_error_and_go_on,
     a_free_that_waits_for_a_stuck_collective_does_not_stop_the_abort,
@@ -31,9 +32,10 @@ const PROCESS_LIMIT: Duration = Duration::from_secs(45);
 
 type Script = fn(&Rank) -> Outcome;
 
-const SCRIPTS: [(&str, Script); 5] = [
+const SCRIPTS: [(&str, Script); 6] = [
     ("operations", operations::all),
     ("absent", failures::absent),
+    ("blocking", failures::blocking),
     ("silent", failures::silent),
     ("freeing", failures::freeing),
     ("killed", failures::killed),
@@ -123,6 +125,7 @@ fn launch(rig: &Rig, script: &str, size: usize, victim: Option<usize>) -> Outcom
             .env("NCCL_HOSTID", format!("rank-{rank}"))
             .envs([("NCCL_SOCKET_IFNAME", "lo"), ("NCCL_IB_DISABLE", "1"), ("NCCL_RAS_ENABLE", "0")])
             .env("NCCL_DEBUG", std::env::var("NCCL_DEBUG").as_deref().unwrap_or("WARN"))
+            .env("NCCL_CONF_FILE", folder.path().join("nccl.conf"))
             .env_remove("NCCL_COMM_ID");
         run_with_limit(&mut command, PROCESS_LIMIT)
     };
@@ -154,6 +157,10 @@ fn three_ranks_agree_with_a_host_model(rig: &Rig) -> Outcome {
 
 fn a_rank_that_never_joins_gives_an_error(rig: &Rig) -> Outcome {
     launch(rig, "absent", 1, None)
+}
+
+fn a_file_that_makes_nccl_block_is_refused(rig: &Rig) -> Outcome {
+    launch(rig, "blocking", 1, None)
 }
 
 fn a_rank_that_falls_silent_gives_an_error(rig: &Rig) -> Outcome {
