@@ -13,7 +13,7 @@ fn globals(stream: &Stream) -> Result<()> {
     stream.write_global(&module, "amount", &[3u32])?;
     // SAFETY: the kernel touches only its module's globals, and writes atomically.
     unsafe { module.function("add")?.launch(stream, Grid::blocks([4], [32]), ())? };
-    assert_eq!(stream.read_global::<u32>(&module, "total")?, [3 * 4 * 32]);
+    assert_eq!(stream.download_global::<u32>(&module, "total")?, [3 * 4 * 32]);
     Ok(())
 }
 

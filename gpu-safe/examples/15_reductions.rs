@@ -37,8 +37,8 @@ fn main() -> Result<()> {
     // Or to one element on the device, which doesn't, and so can be part of a graph.
     let mut range = stream.zeros::<f32>(2)?;
     let mut graph = Graph::record(&stream, |stream| {
-        stream.reduce_to(ReduceOp::Min, range.slice_mut(..1)?, peaks)?;
-        stream.reduce_to(ReduceOp::Max, range.slice_mut(1..)?, peaks)
+        stream.reduce_to_element(ReduceOp::Min, range.slice_mut(..1)?, peaks)?;
+        stream.reduce_to_element(ReduceOp::Max, range.slice_mut(1..)?, peaks)
     })?;
     graph.replay(&stream, (&mut range, peaks))?;
     let range = stream.download(&range)?;

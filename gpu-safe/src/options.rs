@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::error::{Result, error};
+use crate::error::{Result, ensure, error};
 use crate::process::setting;
 
 /// Settings for [`Context::with_options`](crate::Context::with_options). What is left unset comes
@@ -64,7 +64,7 @@ impl ContextOptions {
         self
     }
 
-    /// Where compiled modules are kept. `GPU_SAFE_COMPILE_CACHE` is a folder or `off`.
+    /// Where compiled modules are kept. `GPU_SAFE_COMPILE_CACHE` is `off`, or a path with a separator in it.
     #[must_use]
     pub fn compile_cache(mut self, place: CompileCache) -> Self {
         self.compile_cache = Some(place);
@@ -94,13 +94,23 @@ impl ContextOptions {
             }
         }
         if self.compile_cache.is_none() {
-            let place = |text: String| {
-                if amount(&text) == Some(0) { CompileCache::Off } else { CompileCache::Folder(text.into()) }
-            };
-            self.compile_cache = setting("GPU_SAFE_COMPILE_CACHE")?.map(place);
+            self.compile_cache = setting("GPU_SAFE_COMPILE_CACHE")?.map(cache_place).transpose()?;
         }
         Ok(self)
     }
+}
+
+/// A bare word is refused, or `on` or `1G` would make a folder of that name.
+fn cache_place(text: String) -> Result<CompileCache> {
+    if amount(&text) == Some(0) {
+        return Ok(CompileCache::Off);
+    }
+    ensure!(
+        text.contains(std::path::is_separator),
+        InvalidInput,
+        "GPU_SAFE_COMPILE_CACHE is {text:?}: give `off` or a path such as ./cache; its size is GPU_SAFE_COMPILE_CACHE_SIZE"
+    );
+    Ok(CompileCache::Folder(text.into()))
 }
 
 /// Reads `off`, `4096`, `64M`, `2 GiB` and the like. The units are powers of 1024.

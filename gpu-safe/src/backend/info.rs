@@ -54,7 +54,7 @@ pub enum Feature {
     CooperativeLaunch,
     /// [`Grid::cluster`](crate::Grid::cluster).
     ClusterLaunch,
-    /// [`Stream::read_global`](crate::Stream::read_global) and
+    /// [`Stream::download_global`](crate::Stream::download_global) and
     /// [`Stream::write_global`](crate::Stream::write_global).
     ModuleGlobals,
     /// `cuda::Array`, `cuda::Texture` and `cuda::Surface`. These and the rest come with the Cargo

@@ -26,10 +26,13 @@ fn footprint(parameter: Parameter) -> u32 {
 }
 
 fn same_scalar(wanted: Type, given: Type) -> bool {
-    use Scalar::{Bf16, Byte, F16, I8, Other, U8, U16};
-    // Without the `half` crate, `u16` is how Rust holds those types.
+    use Scalar::{Bf16, Byte, F16, I8, I16, Other, U8, U16};
+    // Either side may hold 16-bit floats as integers. So turning on `half` breaks no such launch.
     wanted.scalar == given.scalar
-        || matches!((wanted.scalar, given.scalar), (Other, _) | (_, Other) | (Byte, I8 | U8) | (F16 | Bf16, U16))
+        || matches!(
+            (wanted.scalar, given.scalar),
+            (Other, _) | (_, Other) | (Byte, I8 | U8) | (F16 | Bf16, U16) | (U16 | I16, F16 | Bf16)
+        )
 }
 
 pub(super) fn suits(wanted: Parameter, given: Parameter, rigour: Rigour) -> bool {

@@ -13,7 +13,7 @@ impl Stream {
     /// No launch shows which globals it uses, so this first waits for all the context's streams.
     /// It needs [`Feature::ModuleGlobals`].
     #[doc(alias = "cuModuleGetGlobal", alias = "cudaMemcpyFromSymbol")]
-    pub fn read_global<T: Pod>(&self, module: &Module, name: &str) -> Result<Vec<T>> {
+    pub fn download_global<T: Pod>(&self, module: &Module, name: &str) -> Result<Vec<T>> {
         let ((place, bytes), size) = (self.global(module, name)?, crate::memory::byte_size::<T>(1)?);
         ensure!(
             bytes.is_multiple_of(size),
@@ -26,7 +26,7 @@ impl Stream {
             .map(|()| values)
     }
 
-    /// Overwrites all of such a variable. It waits as [`read_global`](Self::read_global) does, and
+    /// Overwrites all of such a variable. It waits as [`download_global`](Self::download_global) does, and
     /// later launches on every stream see the new value.
     #[doc(alias = "cudaMemcpyToSymbol")]
     pub fn write_global<T: Pod>(&self, module: &Module, name: &str, values: &[T]) -> Result<()> {

@@ -183,10 +183,15 @@ impl Module {
     /// # Safety
     ///
     /// With *any* grid, values, lengths, and contents of its buffers and its module's globals, the
-    /// kernel stays inside the lengths that it is given, writes only through `Out`, `Shared` and those
-    /// globals, and reaches each barrier with all threads of a block. Threads may race on elements,
-    /// as they do when a kernel of one axis gets a grid of two, if that only makes values wrong.
-    /// Where the driver can't tell the parameters, `S` matches them.
+    /// kernel has no undefined behaviour. Above all, it:
+    ///
+    /// - stays inside the lengths that it is given and inside its own arrays, and aligns each access;
+    /// - changes no memory but its own, those globals, and what it is given as `Out`, `Shared` or a surface;
+    /// - reaches each barrier with all threads of a block.
+    ///
+    /// Two things are allowed if they only make values wrong, as they do when a kernel gets a grid
+    /// that it was not written for: threads may race on elements, and may read shared memory that none
+    /// has written. Where the driver can't tell the parameters, `S` matches them.
     pub unsafe fn kernel<S: Signature>(&self, name: &str) -> Result<Kernel<S>> {
         let function = self.function(name)?;
         function.check_declaration(&S::declare_all())?;

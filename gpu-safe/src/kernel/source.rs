@@ -72,14 +72,15 @@ impl Source {
     /// | `SHARED` | before an array in shared memory, declared at the top level of a kernel |
     /// | `LOCAL_ARRAY(T) name` | the parameter for a [`Shared`](crate::Shared) argument |
     /// | `IN(T, x)`, `OUT(T, x)`, `SCRATCH(T, x)` | the parameters `x` and `u64 x_len` for [`In`](crate::In), [`Out`](crate::Out) and `Shared` |
-    /// | `i8`, `u8` … `i64`, `u64` | integers, as in Rust |
+    /// | `i8`, `u8` … `i64`, `u64`, `f32`, `f64` | numbers, as in Rust; `f64` only where the device has it |
     /// | `global_id(axis)`, `local_id`, `block_id` | this thread in the grid, in its block, and its block, as `u64` |
     /// | `global_size(axis)`, `block_size`, `block_count` | the matching sizes |
     /// | `sync_block()` | a barrier for the threads of a block |
     /// | `atomic_add`, `atomic_min`, `atomic_max`, `atomic_xchg`, `atomic_cmpxchg` | on `i32` and `u32`, giving the old value |
     /// | `GPU_CUDA`, `GPU_OPENCL` | defined on that driver only |
     ///
-    /// Maths functions go by their plain names, such as `sqrt`, `fabs` and `min`.
+    /// Maths functions go by their plain names, such as `sqrt`, `fabs` and `min`. Names that begin
+    /// with `gpu_` or `__gpu_`, in either case, are kept for the prelude: it will add no others.
     pub fn portable(text: impl AsRef<[u8]>) -> Self {
         Self::text(Language::Portable, "kernel.gpu", text.as_ref())
     }

@@ -18,35 +18,36 @@ use crate::stream::Stream;
 
 /// Host memory that a transfer can own and read: `Vec<T>`, `Box<[T]>`, `Arc<[T]>`, [`Pinned<T>`]
 /// or `Arc<Pinned<T>>`.
-pub trait HostMemory<T: Pod>: Stays<T> + Send + 'static {}
-
-/// Host memory that a transfer can own and write: `Vec<T>`, `Box<[T]>` or [`Pinned<T>`].
-pub trait HostMemoryMut<T: Pod>: HostMemory<T> + StaysMut<T> {}
-
-/// Its elements stay where they are when it is moved.
-pub trait Stays<T> {
+pub trait HostMemory<T: Pod>: Stays<T> + Send + 'static {
+    /// What it holds, for generic code.
     fn elements(&self) -> &[T];
 }
 
-pub trait StaysMut<T> {
+/// Host memory that a transfer can own and write: `Vec<T>`, `Box<[T]>` or [`Pinned<T>`].
+pub trait HostMemoryMut<T: Pod>: HostMemory<T> + StaysMut<T> {
+    /// What it holds, for generic code.
     fn elements_mut(&mut self) -> &mut [T];
 }
+
+// These seal the traits above to types whose elements stay where they are when they are moved.
+pub trait Stays<T> {}
+pub trait StaysMut<T> {}
 
 macro_rules! host_memory {
     (read: $($shared:ty),*; write: $($unique:ty),*) => {
         $(
-            impl<T: Pod + Send + Sync> HostMemory<T> for $shared {}
+            impl<T> Stays<T> for $shared {}
 
-            impl<T> Stays<T> for $shared {
+            impl<T: Pod + Send + Sync> HostMemory<T> for $shared {
                 fn elements(&self) -> &[T] {
                     self
                 }
             }
         )*
         $(
-            impl<T: Pod + Send + Sync> HostMemoryMut<T> for $unique {}
+            impl<T> StaysMut<T> for $unique {}
 
-            impl<T> StaysMut<T> for $unique {
+            impl<T: Pod + Send + Sync> HostMemoryMut<T> for $unique {
                 fn elements_mut(&mut self) -> &mut [T] {
                     self
                 }

@@ -84,12 +84,12 @@ impl Stream {
     /// # let stream = gpu_safe::Context::global()?.stream()?;
     ///
     /// let (x, mut range) = (stream.upload(&[3, -7, 5])?, stream.zeros::<i32>(2)?);
-    /// stream.reduce_to(ReduceOp::Min, range.slice_mut(..1)?, &x)?;
-    /// stream.reduce_to(ReduceOp::Max, range.slice_mut(1..)?, &x)?;
+    /// stream.reduce_to_element(ReduceOp::Min, range.slice_mut(..1)?, &x)?;
+    /// stream.reduce_to_element(ReduceOp::Max, range.slice_mut(1..)?, &x)?;
     /// assert_eq!(stream.download(&range)?, [-7, 5]);
     /// # Ok::<(), gpu_safe::Error>(())
     /// ```
-    pub fn reduce_to<'d, 's, T: Number>(
+    pub fn reduce_to_element<'d, 's, T: Number>(
         &self,
         op: ReduceOp,
         dst: impl Writable<'d, T>,

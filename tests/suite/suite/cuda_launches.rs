@@ -84,19 +84,19 @@ fn a_block_too_large_for_its_kernel_is_explained(rig @ Rig { context, stream, ..
 fn globals_are_read_and_written(rig @ Rig { context, stream, .. }: &Rig) -> Outcome {
     if !rig.device.supports(Feature::ModuleGlobals) {
         let module = context.compile(Source::portable(crate::kernels::TEXT))?;
-        assert_fails!(stream.read_global::<u32>(&module, "x"), Unsupported, "ModuleGlobals");
+        assert_fails!(stream.download_global::<u32>(&module, "x"), Unsupported, "ModuleGlobals");
         return Ok(());
     }
     let text = "__constant__ unsigned table[2] = {1, 2}; __device__ unsigned runs;
         __global__ void look(unsigned* out) { out[0] = table[0]; out[1] = table[1]; runs++; }";
     let module = context.compile(Source::cuda(text))?;
-    assert_eq!(stream.read_global::<u32>(&module, "table")?, [1, 2]);
+    assert_eq!(stream.download_global::<u32>(&module, "table")?, [1, 2]);
     stream.write_global(&module, "table", &[5u32, 6])?;
     assert_eq!(run(&context.stream()?, &module, "look", Grid::blocks([1], [1]))?, [5, 6]);
-    assert_eq!(stream.read_global::<u32>(&module, "runs")?, [2]);
+    assert_eq!(stream.download_global::<u32>(&module, "runs")?, [2]);
     assert_fails!(stream.write_global(&module, "table", &[0u32; 3]), InvalidInput, "8 bytes");
-    assert_fails!(stream.read_global::<u64>(&module, "runs"), InvalidInput);
-    assert_fails!(stream.read_global::<u32>(&module, "chair"), NotFound, "chair");
+    assert_fails!(stream.download_global::<u64>(&module, "runs"), InvalidInput);
+    assert_fails!(stream.download_global::<u32>(&module, "chair"), NotFound, "chair");
     Ok(())
 }
 

@@ -110,6 +110,8 @@ fn the_environment_chooses_the_device(Rig { device, .. }: &Rig) -> Outcome {
 fn a_bad_setting_is_named(Rig { device, .. }: &Rig) -> Outcome {
     set_variable("GPU_SAFE_MEMORY_CACHE", "3M");
     assert_eq!(Context::new(device)?.cache_stats().limit_bytes(), 3 << 20);
+    set_variable("GPU_SAFE_COMPILE_CACHE", "1G");
+    assert_fails!(Context::new(device), InvalidInput, "GPU_SAFE_COMPILE_CACHE", "1G");
     set_variable("GPU_SAFE_MEMORY_CACHE", "lots");
     assert_fails!(Context::new(device), InvalidInput, "GPU_SAFE_MEMORY_CACHE", "lots");
     Ok(())

@@ -31,16 +31,16 @@ fn a_refused_reduction_says_why_and_changes_nothing(Rig { device, stream, .. }: 
     for op in [BitAnd, BitOr, BitXor] {
         assert_fails!(stream.reduce_into(op, &mut dst, &src), InvalidInput, format!("{op:?} takes integers"));
         assert_fails!(stream.reduce(op, src.slice(..0)?), InvalidInput, "takes integers");
-        assert_fails!(stream.reduce_to(op, dst.slice_mut(..1)?, &src), InvalidInput, "takes integers");
+        assert_fails!(stream.reduce_to_element(op, dst.slice_mut(..1)?, &src), InvalidInput, "takes integers");
     }
     assert_fails!(stream.reduce_into(Sum, &mut dst, src.slice(1..)?), InvalidInput, "has 4 elements", "has 3");
-    assert_fails!(stream.reduce_to(Sum, &mut dst, &src), InvalidInput, "has 4 elements and the result is one");
-    assert_fails!(stream.reduce_to(Sum, dst.slice_mut(..0)?, &src), InvalidInput, "has 0 elements");
+    assert_fails!(stream.reduce_to_element(Sum, &mut dst, &src), InvalidInput, "has 4 elements and the result is one");
+    assert_fails!(stream.reduce_to_element(Sum, dst.slice_mut(..0)?, &src), InvalidInput, "has 0 elements");
 
     let mut foreign = Context::new(device)?.stream()?.zeros::<f32>(4)?;
     assert_fails!(stream.reduce_into(Sum, &mut dst, &foreign), WrongContext);
     assert_fails!(stream.reduce_into(Sum, &mut foreign, &src), WrongContext);
-    assert_fails!(stream.reduce_to(Sum, foreign.slice_mut(..1)?, &src), WrongContext);
+    assert_fails!(stream.reduce_to_element(Sum, foreign.slice_mut(..1)?, &src), WrongContext);
     assert_fails!(stream.reduce(Sum, &foreign), WrongContext);
     assert_eq!(stream.download(&dst)?, [1.0; 4]);
     Ok(())
@@ -51,7 +51,7 @@ fn parts_of_one_buffer_are_reduced_into_each_other(Rig { stream, .. }: &Rig) -> 
     let (mut front, mut back) = all.as_mut_slice().split_at_mut(LEN)?;
     stream.reduce_into(Sum, &mut front, &back)?;
     stream.reduce_into(Sum, &mut back, &front)?;
-    stream.reduce_to(Sum, front.slice_mut(LEN - 1..)?, &back)?;
+    stream.reduce_to_element(Sum, front.slice_mut(LEN - 1..)?, &back)?;
     assert_eq!(stream.download(&all)?, [&[3; LEN - 1][..], &[5 * LEN as u16], &[5; LEN]].concat());
     Ok(())
 }
@@ -100,14 +100,14 @@ fn reductions_wait_for_what_overlaps_them_on_other_streams(Rig { context, stream
     let (mut dst, mut src, mut total) = (stream.upload(&[1u32; LEN])?, stream.zeros(LEN)?, stream.zeros(1)?);
     // A driver may wait for the device when it loads a kernel or allocates.
     stream.reduce_into(Sum, &mut dst, &src)?;
-    stream.reduce_to(Sum, &mut total, &dst)?;
+    stream.reduce_to_element(Sum, &mut total, &dst)?;
     stream.synchronize()?;
     let [held, adder, summer, writer] = [context.stream()?, context.stream()?, context.stream()?, context.stream()?];
 
     let gate = Gate::hold(&held)?;
     held.fill(&mut src, 2)?;
     adder.reduce_into(Sum, &mut dst, &src)?;
-    summer.reduce_to(Sum, &mut total, &dst)?;
+    summer.reduce_to_element(Sum, &mut total, &dst)?;
     writer.fill(dst.slice_mut(LEN - 1..)?, 0)?;
     stream.fill(src.slice_mut(..1)?, 0)?;
     [&adder, &summer, &writer, stream].into_iter().try_for_each(assert_waiting)?;
@@ -142,10 +142,10 @@ fn reductions_are_recorded_and_replayed(Rig { context, stream, .. }: &Rig) -> Ou
     let mut graph = Graph::record(stream, |stream| {
         add.launch(stream, &mut dst, &src)?;
         stream.reduce_into(Sum, dst.slice_mut(..1)?, src.slice(1..2)?)?;
-        stream.reduce_to(Sum, out.slice_mut(..1)?, &dst)?;
-        stream.reduce_to(Max, out.slice_mut(1..2)?, &dst)?;
+        stream.reduce_to_element(Sum, out.slice_mut(..1)?, &dst)?;
+        stream.reduce_to_element(Max, out.slice_mut(1..2)?, &dst)?;
         assert_fails!(stream.reduce(Sum, &dst), Unsupported, "can't be recorded");
-        stream.reduce_to(Min, out.slice_mut(2..)?, dst.slice(..0)?)
+        stream.reduce_to_element(Min, out.slice_mut(2..)?, dst.slice(..0)?)
     })?;
     drop(add);
     assert_eq!(stream.download(&out)?, [0; 3]);

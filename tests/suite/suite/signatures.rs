@@ -7,6 +7,7 @@ use crate::launches::Point;
 cases! {
     a_wrong_declaration_says_what_the_kernel_takes,
     typedefs_structs_and_vectors_are_seen_through,
+    short_floats_suit_integers_of_their_size_only,
     a_launch_checks_its_arguments,
     unchecked_waives_the_type_but_not_the_size,
     ptx_and_binaries_are_checked_as_far_as_they_tell,
@@ -61,6 +62,14 @@ fn typedefs_structs_and_vectors_are_seen_through(rig: &Rig) -> Outcome {
     assert_fails!(declare::<(Point, Out<u64>, Big)>(&module, "structs"), Signature, "argument 2");
     assert_fails!(declare::<(Point, Out<Point>, [u8; 256])>(&module, "structs"), Signature, "300-byte");
     assert_fails!(declare::<(In<f32>, [i32; 2])>(&module, "vectors"), Signature, "float4");
+    Ok(())
+}
+
+fn short_floats_suit_integers_of_their_size_only(Rig { context, .. }: &Rig) -> Outcome {
+    let text = "KERNEL void bits(IN(u16, x), OUT(i16, y)) {} KERNEL void wide(IN(f32, x)) {}";
+    let module = context.compile(Source::portable(text))?;
+    declare::<(In<half::bf16>, Out<half::f16>)>(&module, "bits")?;
+    assert_fails!(declare::<(In<half::f16>,)>(&module, "wide"), Signature, "`const float*`");
     Ok(())
 }
 

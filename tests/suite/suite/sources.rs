@@ -84,10 +84,10 @@ fn includes_are_found_in_memory_beside_their_file_and_in_folders(Rig { context, 
 }
 
 fn headers_that_include_each_other_are_read_once(Rig { context, stream, .. }: &Rig) -> Outcome {
-    let mut source = Source::portable(format!("#include \"0.h\"\n#include \"1.h\"\n{}", storing("f0() + f39()")));
+    let mut source = Source::portable(format!("#include \"0.h\"\n#include \"1.h\"\n{}", storing("get0() + get39()")));
     for n in 0..40 {
         let includes: String = (0..40).map(|other| format!("#include \"{other}.h\"\n")).collect();
-        let body = format!("{includes}DEVICE u32 f{n}() {{ return {n}; }}\n");
+        let body = format!("{includes}DEVICE u32 get{n}() {{ return {n}; }}\n");
         let guarded = if n % 2 == 0 {
             format!("#pragma once\n{body}")
         } else {

@@ -14,6 +14,8 @@ typedef int i32;
 typedef unsigned int u32;
 typedef long long i64;
 typedef unsigned long long u64;
+typedef float f32;
+typedef double f64;
 template <class T> struct __gpu_safe_shared {
     u32 offset;
     __device__ operator T*() const {

@@ -1,6 +1,7 @@
 #define GPU_OPENCL 1
 #ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
+typedef double f64;
 #endif
 #define KERNEL __kernel
 #if __OPENCL_VERSION__ >= 120
@@ -21,6 +22,7 @@ typedef int i32;
 typedef uint u32;
 typedef long i64;
 typedef ulong u64;
+typedef float f32;
 #define local_id(axis) ((u64)get_local_id(axis))
 #define block_id(axis) ((u64)get_group_id(axis))
 #define block_size(axis) ((u64)get_local_size(axis))

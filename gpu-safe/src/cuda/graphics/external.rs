@@ -19,11 +19,11 @@ use crate::{Buffer, BufferOptions, Context, Feature};
 /// [`Feature::ExternalMemory`].
 ///
 /// ```no_run
-/// # fn exported() -> std::os::fd::OwnedFd { unimplemented!() }
+/// # fn import(exported: std::os::fd::OwnedFd) -> gpu_safe::Result<()> {
 /// # let context = gpu_safe::Context::global()?;
 /// // SAFETY: Vulkan exported this, from an allocation of 1 MiB that it has filled and is done with.
-/// let floats = unsafe { gpu_safe::cuda::ExternalMemory::new(1 << 20).import::<f32>(context, exported())? };
-/// # Ok::<(), gpu_safe::Error>(())
+/// let floats = unsafe { gpu_safe::cuda::ExternalMemory::new(1 << 20).import::<f32>(context, exported)? };
+/// # Ok(()) }
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[doc(alias = "CUexternalMemory", alias = "cuImportExternalMemory")]

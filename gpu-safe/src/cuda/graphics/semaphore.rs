@@ -27,16 +27,16 @@ pub struct BinarySemaphore(Semaphore);
 /// ordered against them; `()` names none. It can be dropped at any time.
 ///
 /// ```no_run
-/// # fn exported() -> std::os::fd::OwnedFd { unimplemented!() }
+/// # fn frame(exported: std::os::fd::OwnedFd) -> gpu_safe::Result<()> {
 /// # let context = gpu_safe::Context::global()?;
 /// # let (stream, other_stream) = (context.stream()?, context.stream()?);
 /// # let mut frame = stream.zeros::<u8>(1)?;
 /// // SAFETY: Vulkan exported this timeline semaphore, and signals only odd values.
-/// let turn = unsafe { gpu_safe::cuda::TimelineSemaphore::import(context, exported())? };
+/// let turn = unsafe { gpu_safe::cuda::TimelineSemaphore::import(context, exported)? };
 /// turn.wait(&stream, 1, (&mut frame,))?;    // Vulkan has drawn it
 /// let pixels = other_stream.download(&frame)?;
 /// turn.signal(&stream, 2, (&mut frame,))?;  // Vulkan may draw again
-/// # Ok::<(), gpu_safe::Error>(())
+/// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]
 #[doc(alias = "CUexternalSemaphore", alias = "cuImportExternalSemaphore")]

@@ -170,7 +170,7 @@ fn any_call_may_fail_in_globals(lab: &Lab) -> Outcome {
         let (module, value) = (stream.context().compile(lab.source())?, [7u32]);
         let written = stream.write_global(&module, "any", &value);
         lab.fake().note_handed_back(&value);
-        written.and_then(|()| stream.read_global::<u32>(&module, "any")).map(|read| assert_eq!(read, value))
+        written.and_then(|()| stream.download_global::<u32>(&module, "any")).map(|read| assert_eq!(read, value))
     })
 }
 
