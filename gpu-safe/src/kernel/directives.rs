@@ -4,7 +4,7 @@ use std::ops::Range;
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Directive {
-    /// From the `#` to just after the newline that ends it.
+    /// From the `#`, or its other spelling `%:`, to just after the newline that ends it.
     pub(super) range: Range<usize>,
     /// The number of the line after it.
     pub(super) next_line: usize,
@@ -29,6 +29,7 @@ pub(super) fn directives(text: &str) -> Vec<Directive> {
                 let len = body + usize::from(rest.get(body) == Some(quote));
                 (len, &rest[..len])
             }
+            [b'%', b':', ..] if line_is_blank && open.is_none() => (2, b"#"),
             rest => (1, &rest[..1]),
         };
         line += bytes[at..at + len].iter().filter(|byte| **byte == b'\n').count();
@@ -134,13 +135,13 @@ mod tests {
             "// a\n#ifndef G\n#define G\n#if 1\n#else\n#endif\nint a;\n#endif\n",
             "/* #a\n */ # include \"c\" // x\nchar* s = \"/*\", c = '\"'; #no\n#define D \\\n#include <e>",
         ];
-        fuzz::check(fuzz::text(&samples, "#|if|ifndef G|define G|else|endif|'|/|*|/*|*/|//|<|>|\\\n|\n#"), |text| {
+        fuzz::check(fuzz::text(&samples, "#|%:|if|ifndef G|define G|else|endif|'|/|*|/*|*/|//|<|>|\\\n|\n#"), |text| {
             let text = text + "\n";
             let all = directives(&text);
             assert!(guard(&text, &all).is_none_or(|name| name == all[0].rest));
             let mut end = 0;
             for found in all {
-                assert!(end <= found.range.start && text[found.range.clone()].starts_with('#'));
+                assert!(end <= found.range.start && text[found.range.clone()].starts_with(['#', '%']));
                 end = found.range.end;
                 assert_eq!(found.next_line, text[..end].matches('\n').count() + 1);
                 assert!(header_name(&found.rest).is_none_or(|(name, _)| found.rest[1..].starts_with(name)));

@@ -11,6 +11,7 @@ mod function;
 mod globals;
 mod grid;
 mod includes;
+mod inline;
 mod launch;
 mod loans;
 mod module;

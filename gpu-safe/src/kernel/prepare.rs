@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use super::Source;
-use super::includes::{File, Includes};
+use super::includes::{Choice, File, Includes};
 use super::text::{decode, line_marker};
 use crate::backend::{Dialect, Language, Unit};
 use crate::error::{Result, ensure, error};
@@ -69,22 +69,25 @@ impl Source {
             self.include_dirs.iter().map(|folder| std::path::absolute(folder).unwrap_or_else(|_| folder.clone()));
         let mut folders: Vec<PathBuf> = self.folder.iter().cloned().chain(given).collect();
         // Compilers look in the working folder too.
-        let searched: Vec<PathBuf> = folders.iter().cloned().chain([PathBuf::from(".")]).collect();
-        let includes = Includes::follow(File::new(self.name.clone(), text, self.folder.clone()), &headers, &searched)?;
+        let mut searched: Vec<PathBuf> = folders.iter().cloned().chain([PathBuf::from(".")]).collect();
+        let choice = if dialect.inline_includes { Choice::Ours } else { Choice::Compilers };
+        if choice == Choice::Compilers {
+            // NVRTC takes the name of a text for its path, and looks beside that.
+            let names = headers.iter().map(|(name, _)| name).chain([&unit.name]);
+            searched.extend(names.filter_map(|name| Some(Path::new(name).parent()?.to_owned())));
+        }
+        let includes =
+            Includes::follow(File::new(self.name.clone(), text, self.folder.clone()), &headers, &searched, choice)?;
         let has_files = includes.files.len() > 1 + headers.len();
 
         if dialect.inline_includes {
-            includes.inline(&mut unit.text)?;
+            includes.inline(&mut unit.text, &self.options)?;
         } else {
             unit.text.extend([&line_marker(1, &self.name), &includes.files[0].text].map(String::as_str));
             unit.headers = headers;
-            for file in &includes.files {
-                for name in file.recoded_as.iter().flatten() {
-                    if !unit.headers.iter().any(|(earlier, _)| earlier == name) {
-                        unit.headers.push((name.clone(), file.text.clone()));
-                        folders.extend(file.folder().map(Path::to_owned));
-                    }
-                }
+            for (name, file) in includes.recoded()? {
+                unit.headers.push((name.to_owned(), file.text.clone()));
+                folders.extend(file.folder().map(Path::to_owned));
             }
         }
         let unicode = |folder: PathBuf| {

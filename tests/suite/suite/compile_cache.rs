@@ -59,7 +59,7 @@ fn a_hit_gives_the_same_module_with_its_checks(rig: &Rig) -> Outcome {
 fn any_change_to_what_is_compiled_is_a_miss(rig: &Rig) -> Outcome {
     let (folder, first, second) = (tempfile::tempdir()?, tempfile::tempdir()?, tempfile::tempdir()?);
     let rig = cached_in(rig, folder.path())?;
-    fs::write(second.path().join("outer.h"), "#include <inner.h>")?;
+    fs::write(second.path().join("outer.h"), "%:include <inner.h>")?;
     fs::write(second.path().join("inner.h"), "#define DISK 1")?;
     let text = format!("#include \"outer.h\"\n#include \"memory.h\"\n{}", storing("DISK + MEMORY + DEFINE + OPTION"));
     let source = Source::portable(text)

@@ -11,6 +11,8 @@ cases! {
     a_define_stays_one_value,
     includes_are_found_in_memory_beside_their_file_and_in_folders,
     headers_that_include_each_other_are_read_once,
+    a_header_behind_a_guard_that_is_already_defined_can_come_later,
+    has_include_sees_headers_in_memory,
     an_option_reaches_the_compiler,
     input_that_is_not_source_is_refused_at_once,
     a_header_may_include_itself_under_a_condition,
@@ -96,6 +98,25 @@ fn headers_that_include_each_other_are_read_once(Rig { context, stream, .. }: &R
         source = source.header(format!("{n}.h"), guarded);
     }
     assert_eq!(value_of(stream, &context.compile(source)?)?, 39);
+    Ok(())
+}
+
+fn a_header_behind_a_guard_that_is_already_defined_can_come_later(Rig { context, stream, .. }: &Rig) -> Outcome {
+    let source = |first: &str| {
+        Source::portable(format!("{first}\n#include \"a.h\"\n#include \"b.h\"\n{}", storing("VALUE")))
+            .header("a.h", "#ifndef A_H\n#define A_H\n#include \"b.h\"\n#endif")
+            .header("b.h", "#pragma once\n#define VALUE 5")
+    };
+    for source in [source("#define A_H"), source("").define("A_H", 1), source("").option("-DA_H")] {
+        assert_eq!(value_of(stream, &context.compile(source)?)?, 5);
+    }
+    Ok(())
+}
+
+fn has_include_sees_headers_in_memory(Rig { context, stream, .. }: &Rig) -> Outcome {
+    let test = "#if 0\n#elif __has_include(\"x.h\") && \\\n __has_include ( <x.h> )\n#define VALUE __LINE__\n#endif";
+    let source = Source::portable(format!("{test}\nenum {{ LINE = VALUE }};\n{}", storing("LINE"))).header("x.h", "");
+    assert_eq!(value_of(stream, &context.compile(source)?)?, 6);
     Ok(())
 }
 

@@ -1,6 +1,7 @@
 //! From source to a built program.
 
 use std::ffi::CString;
+use std::fmt::Write;
 use std::sync::Arc;
 
 use super::{ClContext, ClProgram, signature};
@@ -45,9 +46,16 @@ impl Modules for ClContext {
         }
     }
 
-    // The compiler is part of the driver, whose version the core's key has.
+    // The compiler is part of the driver, whose version the core's key has. Drivers take more options
+    // from variables such as `POCL_EXTRA_BUILD_FLAGS`.
     fn compiler_key(&self) -> String {
-        include_str!("probe.cl").to_owned()
+        let mut key = include_str!("probe.cl").to_owned();
+        for (name, value) in std::env::vars_os() {
+            if name.to_str().is_some_and(|name| name.contains("BUILD_FLAGS") || name.contains("BUILD_OPTIONS")) {
+                let _ = writeln!(key, "{name:?}={value:?}");
+            }
+        }
+        key
     }
 
     fn compile(self: Arc<Self>, unit: &Unit) -> Result<Compiled> {

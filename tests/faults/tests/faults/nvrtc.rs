@@ -1,5 +1,7 @@
 //! The real compiler, under a fake driver.
 
+use std::fs;
+
 use gpu_faults::{Add, CUDA, Lab, Setup, cases};
 use gpu_safe::{In, Language, Module, Out, Shared, Signature, Source};
 use gpu_test::{Outcome, assert_fails};
@@ -17,6 +19,8 @@ cases! {
         templates_are_found_and_checked_by_name,
         kernels_in_namespaces_are_found_and_checked,
         a_local_array_takes_only_shared_memory_of_its_type,
+        every_file_that_nvrtc_may_find_is_in_the_key,
+        a_recoded_header_never_stands_in_for_its_namesake,
         a_build_error_has_the_users_line_number,
         a_cache_hit_in_a_new_process_loads_no_compiler_and_keeps_the_checks,
     }
@@ -172,6 +176,46 @@ fn a_local_array_takes_only_shared_memory_of_its_type(lab: &Lab) -> Outcome {
     assert_fails!(declare::<(Out<f32>, Shared<i32>)>(&module, "reverse"), Signature, "`shared float*` as argument 3");
     assert_fails!(declare::<(Out<f32>, Out<f32>)>(&module, "reverse"), Signature, "`shared float*` as argument 3");
     assert_fails!(declare::<(Out<f32>, u32, u64)>(&module, "reverse"), Signature, "`shared float*` as argument 3");
+    Ok(())
+}
+
+/// A kernel that is named by a header.
+fn named_by(includes: &str) -> Source {
+    Source::portable(format!("{includes}\nKERNEL void NAME() {{}}"))
+}
+
+fn every_file_that_nvrtc_may_find_is_in_the_key(lab: &Lab) -> Outcome {
+    // Each case has a process of its own.
+    let root = tempfile::tempdir()?;
+    std::env::set_current_dir(&root)?;
+    ["given", "sub"].into_iter().try_for_each(fs::create_dir)?;
+    fs::write("given/a.h", "#define NAME shadowed")?;
+    for (file, source) in [
+        ("a.h", named_by("#include \"a.h\"").include_dir("given")),
+        ("sub/b.h", named_by("%:include \"b.h\"").name("sub/k.cu")),
+        ("sub/c.h", named_by("#include \"sub/memory.h\"").header("sub/memory.h", "#include \"c.h\"")),
+    ] {
+        for (name, is_hit) in [("first", false), ("first", true), ("second", false)] {
+            fs::write(file, format!("#define NAME {name}"))?;
+            let module = compile(lab, source.clone())?;
+            assert_eq!((module.kernel_names(), module.is_from_cache()), (Some(vec![name]), is_hit), "{file}");
+        }
+    }
+    Ok(())
+}
+
+fn a_recoded_header_never_stands_in_for_its_namesake(lab: &Lab) -> Outcome {
+    let root = tempfile::tempdir()?;
+    for part in ["a", "b"] {
+        let folder = root.path().join(part);
+        fs::create_dir(&folder)?;
+        fs::write(folder.join("part.h"), "#include \"util.h\"")?;
+        fs::write(folder.join("util.h"), format!("#undef NAME\n#define NAME from_{part}"))?;
+    }
+    let source = named_by("#include <a/part.h>\n#include <b/part.h>").include_dir(root.path());
+    assert_eq!(compile(lab, source.clone())?.kernel_names(), Some(vec!["from_b"]));
+    fs::write(root.path().join("a/util.h"), "\u{feff}#define NAME from_a")?;
+    assert_fails!(lab.stream()?.context().compile(source), InvalidInput, "a/util.h", "UTF-8");
     Ok(())
 }
 

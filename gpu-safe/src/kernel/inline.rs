@@ -1,0 +1,159 @@
+//! Putting included files in place, for compilers that can't be trusted to find them.
+
+use std::collections::HashMap;
+use std::fmt::Write;
+
+use super::directives::{Directive, guard, header_name};
+use super::includes::{File, HAS_INCLUDE, Includes, operand};
+use super::text::{self, line_marker};
+use crate::error::{Result, ensure};
+
+/// Compilers allow about as many.
+const MOST_DEPTH: usize = 200;
+/// A file with no guard that includes itself must stop that by a condition within this many rounds.
+const MOST_SELF_INCLUSIONS: usize = 3;
+
+impl Includes {
+    /// Appends the source to `out`, with each included file in its place. `options` are the compiler's.
+    pub(super) fn inline(&self, out: &mut String, options: &[String]) -> Result<()> {
+        let before = options.iter().fold(out.clone(), |text, option| text + " " + option.trim_start_matches("-D"));
+        let defines = self.files.iter().flat_map(|file| &file.directives).filter(|it| it.keyword == "define");
+        let mut definitions = HashMap::new();
+        for name in words(&before).chain(defines.filter_map(|define| words(&define.rest).next())) {
+            *definitions.entry(name).or_default() += 1;
+        }
+        Inliner { files: &self.files, out, open: Vec::new(), settled: HashMap::new(), definitions }.file(0, true)
+    }
+}
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+}
+
+/// A directive's text with each test for a file that was found replaced by its answer, since the
+/// compiler doesn't see those files.
+fn answer_tests(directive: &Directive, targets: &[Option<usize>]) -> String {
+    let (mut pieces, mut targets) = (directive.rest.split(HAS_INCLUDE), targets.iter());
+    let mut text = format!("#{} {}", directive.keyword, pieces.next().unwrap_or_default());
+    for piece in pieces {
+        let found = operand(piece).filter(|_| targets.next().is_some_and(Option::is_some));
+        let after = found.and_then(|found| found[header_name(found)?.0.len() + 2..].trim_start().strip_prefix(')'));
+        text.extend(after.map_or([HAS_INCLUDE, piece], |after| [" 1 ", after]));
+    }
+    text + "\n"
+}
+
+struct Inliner<'a> {
+    files: &'a [File],
+    out: &'a mut String,
+    /// The files being inlined, outermost first.
+    open: Vec<usize>,
+    /// Guarded files that have been included for certain, with their guards. Leaving these out the
+    /// next time keeps headers that include each other from growing exponentially.
+    settled: HashMap<usize, Option<&'a str>>,
+    /// How many places may define each macro.
+    definitions: HashMap<&'a str, usize>,
+}
+
+impl<'a> Inliner<'a> {
+    /// `certain` says that no condition but include guards stands over this inclusion.
+    fn file(&mut self, at: usize, certain: bool) -> Result<()> {
+        let file: &'a File = &self.files[at];
+        let is_once = |directive: &Directive| directive.keyword == "pragma" && directive.rest == "once";
+        let (once, guard) = (file.directives.iter().any(is_once), guard(&file.text, &file.directives));
+        // A file that includes itself, by however long a way, is stopped there by its guard.
+        let nested = self.open.iter().filter(|open| **open == at).count();
+        if self.settled.contains_key(&at) || nested != 0 && (once || guard.is_some()) {
+            return Ok(());
+        }
+        if nested == MOST_SELF_INCLUSIONS {
+            let _ = writeln!(self.out, "#error a header includes itself more than {MOST_SELF_INCLUSIONS} deep");
+            return Ok(());
+        }
+        ensure!(
+            self.open.len() < MOST_DEPTH,
+            InvalidInput,
+            "includes are nested more than {MOST_DEPTH} deep at {}",
+            file.name
+        );
+        if certain && (once || guard.is_some()) {
+            self.settled.insert(at, guard.filter(|_| !once));
+        }
+        // A guard that something else may have defined is a condition like any other.
+        let certain = certain && guard.is_none_or(|guard| self.definitions.get(guard).is_none_or(|count| *count == 1));
+        self.open.push(at);
+        if once {
+            let _ = write!(self.out, "#ifndef GPU_SAFE_ONCE_{at}\n#define GPU_SAFE_ONCE_{at}\n");
+        }
+        self.out.push_str(&line_marker(1, &file.name));
+        let (mut copied, mut depth) = (0, -i32::from(guard.is_some()));
+        for (directive, targets) in file.directives.iter().zip(&file.targets) {
+            let (keyword, range) = (directive.keyword.as_str(), &directive.range);
+            depth += i32::from(keyword.starts_with("if")) - i32::from(keyword == "endif");
+            match (keyword, &targets[..]) {
+                ("include", [Some(target)]) => {
+                    self.out.push_str(&file.text[copied..range.start]);
+                    self.out.push('\n');
+                    self.file(*target, certain && depth == 0)?;
+                }
+                _ if targets.iter().any(Option::is_some) => {
+                    self.out.push_str(&file.text[copied..range.start]);
+                    self.out.push_str(&answer_tests(directive, targets));
+                }
+                _ if is_once(directive) => self.out.push_str(&file.text[copied..range.start]),
+                // A marker in a branch that is not taken doesn't count, so each branch gets its own.
+                ("else" | "elif" | "endif", _) => self.out.push_str(&file.text[copied..range.end]),
+                ("undef", _) => {
+                    self.settled.retain(|_, guard| *guard != Some(&directive.rest));
+                    continue;
+                }
+                _ => continue,
+            }
+            copied = range.end;
+            let _ = write!(self.out, "\n{}", line_marker(directive.next_line, &file.name));
+        }
+        self.out.push_str(&file.text[copied..]);
+        self.out.push_str(if once { "\n#endif\n" } else { "\n" });
+        self.open.pop();
+        text::ensure_within_limit(self.out.len() as u64, "the source with its includes")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fuzz;
+    use crate::kernel::directives::directives;
+    use crate::kernel::includes::Choice;
+
+    #[test]
+    fn fuzzed_headers_are_inlined_until_no_include_of_one_is_left() {
+        let samples = [
+            "#include \"a\"\n#if X\n#include <b>\n#endif\nint x;",
+            "#ifndef G\n#define G\n#include \"b\" /* c */\n#endif",
+            "#pragma once\n#if __has_include(<b>)\n#include \"a\"\n#else\n#undef G\n#endif",
+            "int y;",
+        ];
+        let file = || {
+            fuzz::text(
+                &samples,
+                "__has_include(<a>|)|#include \"a\"\n|#include M\n|#pragma once\n|#endif\n|#if 1\n|/*|*/|//|\\\n",
+            )
+        };
+        fuzz::check([file(), file(), file()], |texts| {
+            let [Ok(main), Ok(a), Ok(b)] = texts.map(|text| text::decode(text.as_bytes(), "it")) else { return };
+            // An open comment or a last backslash would run on into the including file.
+            let is_closed =
+                |text: &String| directives(&format!("{text}#end\n")).pop().is_some_and(|it| it.keyword == "end");
+            let are_closed = [&main, &a, &b].into_iter().all(is_closed);
+            let headers = [("a".to_owned(), a), ("b".to_owned(), b)];
+            let all = Includes::follow(File::new("main".to_owned(), main, None), &headers, &[], Choice::Ours).unwrap();
+            let mut out = String::new();
+            if all.inline(&mut out, &[]).is_ok() && are_closed {
+                for left in directives(&out).iter().filter(|directive| directive.keyword == "include") {
+                    assert!(!matches!(header_name(&left.rest), Some(("a" | "b", _))), "{out}");
+                }
+            }
+        });
+    }
+}
