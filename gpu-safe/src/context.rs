@@ -55,7 +55,8 @@ pub(crate) struct Parts {
     pub(crate) replay: Mutex<()>,
 }
 
-/// Every context, so that a full device can ask all of them for their cached memory.
+/// The contexts that a full device can ask for their cached memory. A borrowed one is not among them:
+/// its owner may destroy it after its last drop, so no other thread may be using it then.
 static CONTEXTS: Mutex<Vec<Weak<Owner>>> = Mutex::new(Vec::new());
 
 impl Context {
@@ -92,9 +93,11 @@ impl Context {
             cache,
             pinned,
         })));
-        let mut contexts = lock(&CONTEXTS);
-        contexts.retain(|context| context.strong_count() != 0);
-        contexts.push(Arc::downgrade(&owner));
+        if !owner.0.backend.is_borrowed() {
+            let mut contexts = lock(&CONTEXTS);
+            contexts.retain(|context| context.strong_count() != 0);
+            contexts.push(Arc::downgrade(&owner));
+        }
         Self(owner)
     }
 
@@ -136,10 +139,11 @@ impl Context {
         Ok(())
     }
 
-    /// Every context that draws on the same memory, this one included.
+    /// This context, and the others in [`CONTEXTS`] that draw on the same memory.
     pub(crate) fn neighbours(&self) -> Vec<Self> {
         let mut all: Vec<Self> = lock(&CONTEXTS).iter().filter_map(Weak::upgrade).map(Self).collect();
-        all.retain(|context| context.device().is_same_hardware(self.device()));
+        all.retain(|context| context != self && context.device().is_same_hardware(self.device()));
+        all.push(self.clone());
         all
     }
 }

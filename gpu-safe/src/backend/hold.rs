@@ -12,7 +12,9 @@ use crate::threads::{CALLBACKS, lock};
 ///
 /// The library needs a handle until every object made from it has been dropped and their work is
 /// complete. For a context, that is when the last drop returns. A thread of the library may still be
-/// waiting for an event that was awaited, so give such an event as `Owned` or `KeptBy`.
+/// waiting for an event that was awaited, so give such an event as `Owned` or `KeptBy`. A DLPack
+/// tensor counts as made from the stream that exported it until its deleter has returned, which an
+/// importer may call later and on another thread.
 #[non_exhaustive]
 pub enum Ownership {
     /// The library releases it when it no longer needs it.

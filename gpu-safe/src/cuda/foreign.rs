@@ -98,8 +98,9 @@ impl Context {
     ///
     /// # Safety
     ///
-    /// `handle` is an event that lives as `ownership` says, and is not recorded again meanwhile.
-    /// If it is awaited or given a callback, it is needed until it completes.
+    /// `handle` is an event that lives as `ownership` says. It was not recorded during a stream's
+    /// capture, and is not recorded again meanwhile. If it is awaited or given a callback, it is
+    /// needed until it completes.
     pub unsafe fn cuda_wrap_event(&self, handle: CUevent, ownership: Ownership) -> Result<Event, Rejected<Ownership>> {
         let checked = self.shared_cuda().and_then(|cuda| {
             ensure!(!handle.is_null(), InvalidInput, "the event is null");
@@ -140,13 +141,13 @@ impl Stream {
     /// A buffer over `len` elements that another library allocated, with no copy. Work on any
     /// stream comes after what has been enqueued on this one so far, by either library.
     ///
-    /// Owned memory is freed with `cuMemFree`, so `start` must then be that of the allocation.
-    ///
     /// # Safety
     ///
-    /// The memory lives as `ownership` says, and is initialised by the time this stream has come
-    /// this far. From then on nothing else writes it, or reads it while it is written through the
-    /// result, unless within [`cuda_lend`](Self::cuda_lend).
+    /// The device can read and write all `len` elements. They live as `ownership` says, and are
+    /// initialised by the time this stream has come this far. From then on nothing else writes them,
+    /// or reads them while they are written through the result, unless within
+    /// [`cuda_lend`](Self::cuda_lend). Owned memory is freed with `cuMemFree`, so `start` must then be
+    /// that of an allocation which that frees.
     pub unsafe fn cuda_wrap_memory<T: Pod>(
         &self,
         start: CUdeviceptr,

@@ -9,30 +9,38 @@ use crate::backend::Scalar;
 use crate::error::{Rejected, Result, ensure};
 use crate::memory::{Memory, Span};
 use crate::threads::{contain, lock};
-use crate::{Buffer, Event, Number, Stream, process};
+use crate::{Buffer, Context, Event, Number, Stream, process};
 
 /// What an exported tensor owns.
 struct Exported {
     /// The shape, and then the strides.
     axes: Vec<i64>,
-    memory: Memory,
-    consumer: Consumer,
+    lent: Arc<Mutex<Lent>>,
 }
 
-/// The stream that the consumer works on, until that is released.
-type Consumer = Arc<Mutex<Option<Stream>>>;
+struct Lent {
+    /// `None` once its own context has imported it again.
+    memory: Option<Memory>,
+    /// The stream that the consumer works on, until that is released.
+    consumer: Option<Stream>,
+}
 
 /// What a [`Tensor`] knows of its own export.
 pub(super) struct Export {
     /// Safe code may import the tensor on any stream, which must then wait for this.
     pub(super) ready: Event,
-    consumer: Consumer,
+    lent: Arc<Mutex<Lent>>,
 }
 
 impl Export {
     pub(super) fn release_stream(&self) {
-        let stream = lock(&self.consumer).take();
+        let stream = lock(&self.lent).consumer.take();
         drop(stream);
+    }
+
+    /// The exported memory, with its history, if it is of `context`. The tensor must then be dropped.
+    pub(super) fn take_back(&self, context: &Context) -> Option<Memory> {
+        lock(&self.lent).memory.take_if(|memory| memory.context() == context)
     }
 }
 
@@ -44,9 +52,9 @@ unsafe extern "C" fn delete(tensor: *mut Versioned) {
     contain(move || {
         // Consumers call this as soon as they have enqueued their last work, not when it is done.
         if !process::is_fork()
-            && let Some(stream) = &*lock(&exported.consumer)
+            && let Lent { memory: Some(memory), consumer: Some(stream) } = &*lock(&exported.lent)
         {
-            stream.note(Span::whole(&exported.memory).write());
+            stream.note(Span::whole(memory).write());
         }
         drop(exported);
     });
@@ -91,8 +99,8 @@ impl Stream {
             offset if device.info().has_flat_addresses => (place.memory.0 + offset, 0),
             offset => (place.memory.0, offset),
         };
-        let consumer = Arc::new(Mutex::new(Some(self.clone())));
-        let exported = Box::leak(Box::new(Exported { axes, memory, consumer: consumer.clone() }));
+        let lent = Arc::new(Mutex::new(Lent { memory: Some(memory), consumer: Some(self.clone()) }));
+        let exported = Box::leak(Box::new(Exported { axes, lent: lent.clone() }));
         let (shape, strides) = exported.axes.split_at(rank);
         let view = View {
             data: data as *mut _,
@@ -112,7 +120,7 @@ impl Stream {
         };
         // SAFETY: the structure has just been made to DLPack's rules, and owns the only buffer.
         let mut tensor = unsafe { Tensor::from_raw(NonNull::from(Box::leak(Box::new(tensor))).cast()) };
-        tensor.export = Some(Export { ready: self.event_at(None), consumer });
+        tensor.export = Some(Export { ready: self.event_at(None), lent });
         tensor
     }
 }

@@ -71,13 +71,18 @@ impl Stream {
     ///
     /// The tensor must be of `T`, on this device, row-major with no gaps, and not read-only. Its
     /// deleter is called, on the thread that runs callbacks, once the buffer has been dropped and
-    /// the work on it is complete.
+    /// the work on it is complete. One that comes straight from [`export_dlpack`](Self::export_dlpack)
+    /// in this context simply gives its buffer back.
     pub fn import_dlpack<T: Number>(&self, tensor: Tensor) -> Result<Buffer<T>, Rejected<Tensor>> {
         let (place, bytes, options) =
             match self.check_tensor::<T>(&tensor).and_then(|found| self.follow_export(&tensor).map(|()| found)) {
                 Ok(found) => found,
                 Err(error) => return Err(Rejected::new(error, tensor)),
             };
+        if let Some(memory) = tensor.export.as_ref().and_then(|export| export.take_back(self.context())) {
+            // Kept as a foreign tensor is, it would hold its stream and context past the buffer's drop.
+            return Ok(Buffer::new(memory));
+        }
         let release = Release::of(MemHandle(0), Ownership::KeptBy(Box::new(tensor)).into_hold());
         // SAFETY: whoever made the tensor vouched for its elements, which are aligned `T`, and the
         // buffer keeps the tensor.

@@ -6,8 +6,8 @@ use std::ptr::{self, NonNull};
 
 use super::abi::{Element, Legacy, READ_ONLY, VERSION, Versioned, View};
 use super::export::Export;
-use crate::Number;
 use crate::error::{Rejected, Result, ensure, error};
+use crate::{Number, process};
 
 /// A tensor on its way from one library to another. Dropping it calls its deleter.
 ///
@@ -49,7 +49,9 @@ impl Tensor {
     ///
     /// It is as DLPack specifies, nothing else will call its deleter, and any thread may. If it is
     /// imported, its elements are initialised by the time that stream has come so far. From then on
-    /// nothing else writes them, or reads them while they are written through the buffer.
+    /// nothing else writes them, or reads them while they are written through the buffer. The device can
+    /// read them all, and write them unless the tensor is marked read-only. On OpenCL, the rules of
+    /// `Stream::opencl_wrap_memory` hold for its whole memory object.
     pub unsafe fn from_raw(tensor: NonNull<c_void>) -> Self {
         Self { managed: Managed::Versioned(tensor.cast()), export: None }
     }
@@ -148,6 +150,9 @@ impl Tensor {
 
 impl Drop for Tensor {
     fn drop(&mut self) {
+        if process::is_fork() {
+            return;
+        }
         // SAFETY: `self` owns the structure, whose deleter is in the same place in every version.
         unsafe {
             match self.managed {

@@ -89,7 +89,7 @@ impl<T> Buffer<T> {
     /// `T` is `Pod` or `MaybeUninit` of one, and not zero-sized. `memory` is a whole number of
     /// them, all initialised in the first case.
     #[inline]
-    pub(super) fn new(memory: Memory) -> Self {
+    pub(crate) fn new(memory: Memory) -> Self {
         Self { memory, element: PhantomData }
     }
 

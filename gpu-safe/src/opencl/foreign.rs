@@ -132,7 +132,8 @@ impl Stream {
     /// `handle` is a memory object that lives as `ownership` says, and is initialised by the time
     /// this stream has come this far. From then on nothing else writes it, or reads it while it is
     /// written through the result, unless within [`opencl_lend`](Self::opencl_lend). A sub-buffer is
-    /// used through its parent, so no part of that may be mapped meanwhile.
+    /// used through its parent, so this holds for all of that parent and its other sub-buffers, and no
+    /// part of it may be mapped meanwhile.
     pub unsafe fn opencl_wrap_memory<T: Pod>(
         &self,
         handle: cl_mem,

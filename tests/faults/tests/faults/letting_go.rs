@@ -2,7 +2,7 @@
 
 use std::ptr::{dangling_mut, null_mut};
 
-use gpu_faults::{CUDA, Failure, Lab, OPENCL, cases};
+use gpu_faults::{CUDA, Failure, Lab, OPENCL, cases, eventually};
 use gpu_safe::cuda::{EglImage, Plane};
 use gpu_safe::sys::cuda::Cuda;
 use gpu_safe::{Context, ContextOptions, Ownership};
@@ -11,6 +11,8 @@ use gpu_test::{Outcome, assert_fails};
 cases! {
     [CUDA] => {
         a_borrowed_context_can_be_destroyed_after_the_last_drop,
+        a_full_device_does_not_keep_a_borrowed_context_in_use,
+        a_tensor_that_comes_back_does_not_keep_a_borrowed_stream,
         an_image_is_unregistered_when_that_call_returns,
         a_consumer_may_destroy_its_stream_before_the_tensor,
         memory_of_another_cuda_context_is_refused,
@@ -39,6 +41,49 @@ fn a_borrowed_context_can_be_destroyed_after_the_last_drop(lab: &Lab) -> Outcome
             cu.cuCtxDestroy_v2(raw)?;
         }
     }
+    Ok(())
+}
+
+fn a_full_device_does_not_keep_a_borrowed_context_in_use(lab: &Lab) -> Outcome {
+    let (cu, ours, mut raw) = (Cuda::load()?, lab.stream()?, null_mut());
+    // SAFETY: the context is destroyed only after the last drop of what was made from it.
+    let theirs = unsafe {
+        cu.cuCtxCreate_v2(&mut raw, 0, lab.device()?.cuda_handle()?)?;
+        cu.cuCtxPopCurrent_v2(&mut null_mut())?;
+        Context::cuda_wrap(raw, Ownership::Borrowed, ContextOptions::new())?.stream()?
+    };
+    drop(theirs.zeros::<u8>(64)?);
+    let hold = lab.fake().hold(&ours)?;
+    drop(ours.zeros::<u8>(64)?);
+    lab.fake().fail_next("cuMemAllocAsync", Failure::OutOfMemory);
+    std::thread::scope(|scope| -> Outcome {
+        let making_room = scope.spawn(|| ours.uninit::<u8>(1 << 22).map(drop));
+        assert!(eventually(|| lab.fake().sleepers() == 1));
+        drop(theirs);
+        // SAFETY: as above.
+        unsafe { cu.cuCtxDestroy_v2(raw)? };
+        drop(hold);
+        Ok(making_room.join().unwrap()?)
+    })?;
+    assert_eq!(lab.fake().take_complaints(), [""; 0]);
+    Ok(())
+}
+
+fn a_tensor_that_comes_back_does_not_keep_a_borrowed_stream(lab: &Lab) -> Outcome {
+    let (cu, ours, mut raw) = (Cuda::load()?, lab.stream()?, null_mut());
+    for _ in 0..ROUNDS {
+        // SAFETY: the stream is destroyed after what was made from it, and after its work.
+        unsafe {
+            cu.cuStreamCreateWithPriority(&mut raw, 1, 0)?;
+            let stream = ours.context().cuda_wrap_stream(raw, Ownership::Borrowed)?;
+            let buffer = stream.import_dlpack::<u32>(stream.export_dlpack(stream.upload(&[1u32, 2])?, &[2])?)?;
+            assert_eq!(stream.download(&buffer)?, [1, 2]);
+            drop((buffer, stream));
+            cu.cuStreamSynchronize(raw)?;
+            cu.cuStreamDestroy_v2(raw)?;
+        }
+    }
+    assert_eq!(lab.fake().take_complaints(), [""; 0]);
     Ok(())
 }
 
