@@ -59,7 +59,8 @@ impl Graph {
     /// error. `stream` itself and all other streams go on as usual meanwhile.
     ///
     /// A buffer that is made on the recording stream is a temporary: each replay starts it afresh,
-    /// and once dropped, its memory serves the next one.
+    /// and once dropped, its memory serves the next one. A replay may overwrite it even if no
+    /// recorded command names it, so make buffers that must keep their values before the recording.
     pub fn record(stream: &Stream, work: impl FnOnce(&Stream) -> Result<()>) -> Result<Self> {
         Self::try_record(stream, work)
     }
@@ -79,7 +80,8 @@ impl Graph {
     ///
     /// If only launches' arguments and sizes or written data differ, they are changed in place,
     /// which is much cheaper than a new graph. Replays that are under way keep the old values. If
-    /// `work` fails, the graph stays as it was.
+    /// `work` fails, the graph stays as it was. Drop any buffer that the failed `work` made: it may
+    /// share memory with one of the graph's temporaries, which a replay overwrites.
     pub fn update(&mut self, stream: &Stream, work: impl FnOnce(&Stream) -> Result<()>) -> Result<()> {
         self.try_update(stream, work)
     }

@@ -72,6 +72,13 @@ impl Recorder for Recording {
         self.push(accesses, Command::Launch(Launch::new(kernel, *geometry, arguments)))
     }
 
+    fn mention(&self, span: Span<'_>) -> Result<()> {
+        self.with(|state| {
+            state.tape.mentioned.insert(span.memory().id());
+            Ok(())
+        })
+    }
+
     fn keep(&self, keepsake: Arc<dyn Send + Sync>) -> Result<()> {
         self.with(|state| {
             state.tape.kept.push(keepsake);

@@ -1,6 +1,6 @@
 //! Recorded commands, and the memory that they use.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -10,7 +10,7 @@ use crate::backend::Attach;
 use crate::context::Context;
 use crate::error::{Result, ensure, error};
 use crate::kernel::Value;
-use crate::memory::{Access, Block};
+use crate::memory::{Access, Block, BufferId};
 use crate::order::{Timeline, Use};
 use crate::stream::Stream;
 
@@ -21,6 +21,8 @@ pub(super) struct Tape {
     pub(super) commands: Vec<Command>,
     /// Textures that the commands use.
     pub(super) kept: Vec<Arc<dyn Send + Sync>>,
+    /// The buffers that calls were given, also those of which they touched nothing.
+    pub(super) mentioned: HashSet<BufferId>,
     memory: Vec<Touched>,
     /// From a block's address to its place in `memory`.
     index: HashMap<usize, usize>,
@@ -83,6 +85,10 @@ impl Tape {
             widen(&mut self.memory[at].used, used);
             if used.write {
                 widen(&mut self.memory[at].written, used);
+                // It may be a temporary of another recording that is still open.
+                if self.temporaries.binary_search(&at).is_err() {
+                    block.history().expect_write();
+                }
             }
         }
         self.commands.push(command);
@@ -145,6 +151,9 @@ impl Tape {
             context.ensure_owns(access.span.memory().context(), "buffer")?;
             let (Some(block), Some(lent)) = (access.span.memory().block(), access.to_use()) else { continue };
             let at = self.index.get(&Arc::as_ptr(block).addr());
+            if at.is_none() && self.mentioned.contains(&access.span.memory().id()) {
+                continue;
+            }
             let unknown = || {
                 error!(
                     InvalidInput,

@@ -99,6 +99,9 @@ impl Function {
         // SAFETY: the loop has written the first `count` slots.
         let arguments = unsafe { std::slice::from_raw_parts(slots.as_ptr().cast::<Argument<'_>>(), count) };
 
+        if let Some(recorder) = stream.recorder() {
+            args.iter().filter_map(access).try_for_each(|access| recorder.mention(access.span))?;
+        }
         let geometry = grid.resolve(device, &kernel.info, exact, shared_bytes);
         let Some(geometry) = geometry.map_err(|error| self.blame(error))? else { return Ok(()) };
         if !aligned {

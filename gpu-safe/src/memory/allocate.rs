@@ -9,6 +9,7 @@ use super::{Block, Buffer, BufferOptions, CacheStats, Memory, Readable, byte_siz
 use crate::backend::Placement;
 use crate::context::Context;
 use crate::error::{Error, ErrorKind, Rejected, Result, ensure, log_failure};
+use crate::order::History;
 use crate::stream::Stream;
 
 impl Stream {
@@ -85,10 +86,14 @@ impl Stream {
     ) -> Result<Buffer<T>, Rejected<Buffer<MaybeUninit<T>>>> {
         // A recorded write has not happened yet, and the buffer may be read before any replay.
         let written = write_all(&mut buffer).and_then(|()| match self.recorder() {
-            Some(_) => self.real().fill_bytes(buffer.bytes(), &[0]).map(|()| {
-                buffer.memory.block().iter().for_each(|block| block.history().watch_for_writes());
-            }),
-            None => Ok(()),
+            // Values that it already has may be the input of earlier commands.
+            Some(_) if !buffer.memory.was_initialised => {
+                let unwritten = buffer.memory.block().map(|block| block.history()).filter(|past| !past.was_written());
+                self.real().fill_bytes(buffer.bytes(), &[0])?;
+                unwritten.into_iter().for_each(History::watch_for_writes);
+                Ok(())
+            }
+            _ => Ok(()),
         });
         match written {
             Ok(()) => Ok(Buffer::new(buffer.memory)),

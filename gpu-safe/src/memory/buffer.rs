@@ -220,7 +220,8 @@ impl<T: Pod> Buffer<T> {
     }
 
     /// Forgets that its elements are initialised.
-    pub fn into_uninit(self) -> Buffer<MaybeUninit<T>> {
+    pub fn into_uninit(mut self) -> Buffer<MaybeUninit<T>> {
+        self.memory.was_initialised = true;
         Buffer::new(self.memory)
     }
 }

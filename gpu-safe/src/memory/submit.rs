@@ -25,6 +25,8 @@ pub(crate) trait Recorder: Send + Sync {
         geometry: &Geometry,
         arguments: &[Argument<'_>],
     ) -> Result<()>;
+    /// Notes that a call was given this buffer, so that a replay may be lent it even if the call was empty.
+    fn mention(&self, span: Span<'_>) -> Result<()>;
     /// Keeps something that a launch is about to use for as long as the graph.
     fn keep(&self, keepsake: Arc<dyn Send + Sync>) -> Result<()>;
     /// Each replay writes `data` to `dst`. `fresh` gives a block that holds it.
@@ -43,7 +45,8 @@ impl Stream {
     #[inline]
     pub(crate) fn admit(&self, span: Span<'_>) -> Result<()> {
         self.timeline().health().check()?;
-        self.context().ensure_owns(span.memory().context(), "buffer")
+        self.context().ensure_owns(span.memory().context(), "buffer")?;
+        self.recorder().map_or(Ok(()), |recorder| recorder.mention(span))
     }
 
     /// As [`admit`](Self::admit), for a call of several steps. Each step would notice a leaked map

@@ -16,6 +16,8 @@ pub(crate) struct Memory {
     block: Option<Arc<Block>>,
     bytes: usize,
     options: BufferOptions,
+    /// It has values, even if its buffer's type has forgotten that.
+    pub(super) was_initialised: bool,
     /// Zero until someone asks.
     id: AtomicU64,
     /// Callbacks of an empty buffer, which has no block to hold them.
@@ -28,7 +30,7 @@ impl Memory {
     /// `block` has at least `bytes` bytes, and no other buffer has it.
     #[inline]
     pub(super) fn new(context: Context, block: Option<Arc<Block>>, bytes: usize, options: BufferOptions) -> Self {
-        Self { block, bytes, options, id: AtomicU64::new(0), callbacks: None, context }
+        Self { block, bytes, options, was_initialised: false, id: AtomicU64::new(0), callbacks: None, context }
     }
 
     #[inline]
@@ -58,7 +60,7 @@ impl Memory {
         &self.context
     }
 
-    pub(super) fn id(&self) -> BufferId {
+    pub(crate) fn id(&self) -> BufferId {
         static NEXT: AtomicU64 = AtomicU64::new(1);
         let assign = |id| (id == 0).then(|| NEXT.fetch_add(1, Ordering::Relaxed));
         let _ = self.id.fetch_update(Ordering::Relaxed, Ordering::Relaxed, assign);

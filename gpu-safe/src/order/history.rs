@@ -209,6 +209,11 @@ impl History {
         self.written.store(false, Ordering::Relaxed);
     }
 
+    /// Makes [`was_written`](Self::was_written) true, for a write that is only recorded.
+    pub(crate) fn expect_write(&self) {
+        self.written.store(true, Ordering::Relaxed);
+    }
+
     /// Whether a write has been submitted since `watch_for_writes`.
     pub(crate) fn was_written(&self) -> bool {
         self.written.load(Ordering::Relaxed)

@@ -1,6 +1,6 @@
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
-use gpu_safe::{ArgList, Buffer, ContextOptions, Graph, Rect, Stream};
+use gpu_safe::{ArgList, Buffer, ContextOptions, Graph, Rect, ReduceOp, Stream};
 use gpu_test::{Gate, Outcome, Rig, assert_fails, cases};
 
 use crate::kernels::{Kernels, count};
@@ -12,14 +12,10 @@ cases! {
     replays_are_ordered_against_other_streams,
     an_update_changes_scalars_data_buffers_and_shape,
     an_update_leaves_replays_in_flight_alone,
-    temporaries_share_memory_and_replays_keep_it_flat,
-    a_buffer_made_while_recording_is_initialised_at_once,
-    an_update_does_not_take_its_own_input_for_a_temporary,
     what_needs_the_device_cannot_be_recorded,
     recording_ends_on_a_panic_too,
     other_work_during_a_recording_stays_out_of_it,
-    a_temporary_that_another_graph_uses_is_not_reused,
-    a_temporary_written_outside_the_recording_is_refused,
+    a_buffer_whose_work_was_empty_may_still_be_lent,
 }
 
 /// Every kind of work that can be recorded.
@@ -139,51 +135,6 @@ fn an_update_leaves_replays_in_flight_alone(Rig { context, stream, .. }: &Rig) -
     Ok(())
 }
 
-fn temporaries_share_memory_and_replays_keep_it_flat(Rig { context, stream, .. }: &Rig) -> Outcome {
-    let (add, mut total) = (Kernels::new(context)?.add, stream.zeros::<u32>(1024)?);
-    let mut work = |stream: &Stream| {
-        (1..=3).try_for_each(|n| add.launch(stream, 1024, (&mut total, &stream.init_fill(stream.uninit(1024)?, n)?)))
-    };
-    let mut graph = Graph::record(stream, &mut work)?;
-    (0..50).try_for_each(|_| graph.update(stream, &mut work))?;
-    (0..1000).try_for_each(|_| graph.replay(stream, (&mut total,)))?;
-    assert_eq!((stream.get(&total, 1023)?, context.cache_stats().reserved_bytes()), (6000, 2 * 4096));
-    Ok(())
-}
-
-fn a_buffer_made_while_recording_is_initialised_at_once(Rig { stream, .. }: &Rig) -> Outcome {
-    drop(stream.upload(&[0xeeu8; 4])?);
-    let mut escaped = None;
-    let mut graph =
-        Graph::record(stream, |stream| stream.upload(&[1u8, 2, 3, 4]).map(|buffer| escaped = Some(buffer)))?;
-    let mut escaped = escaped.unwrap();
-    assert_eq!(stream.download(&escaped)?, [0; 4]);
-    assert_fails!(graph.replay(stream, ()), InvalidInput);
-    graph.replay(stream, (&mut escaped,))?;
-    // Its memory must not be taken for a temporary of the next recording.
-    graph.update(stream, |stream| stream.upload(&[9u8; 4]).map(drop))?;
-    graph.replay(stream, ())?;
-    assert_eq!(stream.download(&escaped)?, [1, 2, 3, 4]);
-    Ok(())
-}
-
-fn an_update_does_not_take_its_own_input_for_a_temporary(Rig { stream, .. }: &Rig) -> Outcome {
-    let (mut state, mut output) = (None, stream.zeros::<u8>(4)?);
-    let mut graph = Graph::record(stream, |stream| stream.upload(&[1u8, 2, 3, 4]).map(|made| state = Some(made)))?;
-    let mut state = state.unwrap();
-    graph.replay(stream, (&mut state,))?;
-    graph.update(stream, |stream| {
-        stream.copy(&mut output, &state)?;
-        drop(state);
-        stream.upload(&[9u8; 4]).map(drop)
-    })?;
-    for _ in 0..2 {
-        graph.replay(stream, (&mut output,))?;
-        assert_eq!(stream.download(&output)?, [1, 2, 3, 4]);
-    }
-    Ok(())
-}
-
 fn what_needs_the_device_cannot_be_recorded(Rig { stream: real, .. }: &Rig) -> Outcome {
     let (mut buffer, mut inner) = (real.zeros::<u8>(1)?, Graph::record(real, |_| Ok(()))?);
     Graph::record(real, |stream| {
@@ -229,23 +180,22 @@ fn other_work_during_a_recording_stays_out_of_it(Rig { context, stream: real, ..
     Ok(())
 }
 
-fn a_temporary_that_another_graph_uses_is_not_reused(Rig { stream, .. }: &Rig) -> Outcome {
-    let (mut escaped, mut out) = (None, stream.zeros::<u8>(4)?);
-    let mut maker =
-        Graph::record(stream, |stream| stream.upload(&[1u8, 2, 3, 4]).map(|buffer| escaped = Some(buffer)))?;
-    let mut user = Graph::record(stream, |stream| stream.copy(&mut out, &escaped.take().unwrap()))?;
-    maker.replay(stream, ())?;
-    maker.update(stream, |stream| stream.zeros::<u8>(4).map(drop))?;
-    maker.replay(stream, ())?;
-    user.replay(stream, (&mut out,))?;
-    assert_eq!(stream.download(&out)?, [1, 2, 3, 4]);
-    Ok(())
-}
-
-fn a_temporary_written_outside_the_recording_is_refused(Rig { stream, .. }: &Rig) -> Outcome {
-    let mut out = stream.zeros::<u8>(2)?;
-    let recorded =
-        Graph::record(stream, |recording| recording.copy(&mut out, &stream.init_write(recording.uninit(2)?, &[1, 2])?));
-    assert_fails!(recorded, InvalidInput, "written on another");
+fn a_buffer_whose_work_was_empty_may_still_be_lent(Rig { context, stream, .. }: &Rig) -> Outcome {
+    let (affine, mut graph) = (Kernels::new(context)?.affine, Graph::record(stream, |_| Ok(()))?);
+    let [mut launched, mut filled, mut summed, unused] = [(); 4].map(|()| stream.upload(&[1u32; 2]).unwrap());
+    for len in [2, 0, 1] {
+        graph.update(stream, |stream| {
+            affine.launch(stream, len, (launched.slice_mut(..len)?, 2, 0))?;
+            stream.fill(filled.slice_mut(..len)?, len as u32)?;
+            stream.reduce_into(ReduceOp::Sum, summed.slice_mut(..len)?, filled.slice(..len)?)
+        })?;
+        graph.replay(stream, (&mut launched, &mut filled, &mut summed))?;
+        assert_fails!(
+            graph.replay(stream, (&mut launched, &mut filled, &mut summed, &unused)),
+            InvalidInput,
+            "not use"
+        );
+    }
+    assert_eq!([&launched, &filled, &summed].map(|buffer| stream.download(buffer).unwrap()), [[4, 2], [1, 2], [4, 3]]);
     Ok(())
 }

@@ -11,6 +11,7 @@ mod dlpack;
 mod downstream;
 mod events;
 mod fills;
+mod graph_temporaries;
 mod graphs;
 mod heap;
 mod kernels;
@@ -74,6 +75,7 @@ fn main() -> std::process::ExitCode {
         compile_cache::CASES,
         sessions::CASES,
         graphs::CASES,
+        graph_temporaries::CASES,
         downstream::CASES,
         lending::CASES,
         with_cudarc::CASES,
