@@ -76,6 +76,8 @@ pub struct Limits {
     pub(super) block_threads: usize,
     pub(super) block: [usize; 3],
     pub(super) blocks: [usize; 3],
+    /// The most blocks of all axes together.
+    pub(crate) all_blocks: usize,
     pub(super) shared_bytes: usize,
     pub(super) allocation_bytes: usize,
     pub(super) compute_units: usize,
@@ -96,7 +98,7 @@ impl Limits {
         self.block
     }
 
-    /// The most blocks along each axis of a grid.
+    /// The most blocks along each axis of a grid. On OpenCL, all axes together may have no more than one may.
     #[inline]
     pub fn max_blocks(&self) -> [usize; 3] {
         self.blocks

@@ -69,7 +69,8 @@ impl Function {
     /// With these arguments and this grid, which may be rounded up, the kernel has no undefined
     /// behaviour: it stays inside each buffer, writes only to those that are borrowed mutably, reads
     /// nothing uninitialised, and has no data race. Where the driver can't tell the parameters, the
-    /// arguments match them.
+    /// arguments match them. On a stream that is recording a [`Graph`](crate::Graph), this holds for
+    /// every replay, with whatever the buffers and the module's globals contain by then.
     #[doc(alias = "cuLaunchKernel", alias = "clEnqueueNDRangeKernel")]
     #[inline]
     pub unsafe fn launch(&self, stream: &Stream, grid: impl Into<Grid>, args: impl Args) -> Result<()> {

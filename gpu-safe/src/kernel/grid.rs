@@ -179,6 +179,12 @@ impl Grid {
             InvalidInput,
             "{blocks:?} blocks of {block:?} threads are too many: {device} takes up to {most_blocks:?} blocks"
         );
+        ensure!(
+            product(blocks) <= limits.all_blocks,
+            InvalidInput,
+            "{blocks:?} blocks are too many: {device} takes up to {} in all",
+            limits.all_blocks
+        );
         let (rank, offset, cooperative) = (self.rank as u32, self.offset, self.cooperative);
         Ok(Some(Geometry { rank, blocks, block, offset, shared_bytes, cluster, cooperative }))
     }

@@ -9,6 +9,7 @@ cases! {
     grids_of_two_and_three_axes_reach_every_cell_once,
     explicit_blocks_are_what_the_kernel_sees,
     a_bad_grid_is_refused_and_the_stream_goes_on,
+    a_long_second_axis_runs_whole_or_is_refused,
     slices_at_any_offset_are_arguments,
     many_arguments_and_structs_arrive_by_value,
     a_list_takes_more_arguments_than_a_tuple,
@@ -73,6 +74,12 @@ fn a_bad_grid_is_refused_and_the_stream_goes_on(rig: &Rig) -> Outcome {
     }
     assert_fails!(shape(rig, Grid::blocks([usize::MAX], [2]))?, InvalidInput, "too many");
     assert_fails!(shape(rig, Grid::from(usize::MAX))?, InvalidInput, "too many");
+    if rig.device.api() == Api::OpenCl {
+        // PoCL counts all blocks in 32 bits, and would crash or run none.
+        for grid in [Grid::from(1 << 44), Grid::blocks([1 << 16; 2], [1; 2]), Grid::blocks([1 << 30; 3], [1; 3])] {
+            assert_fails!(shape(rig, grid)?, InvalidInput, "too many");
+        }
+    }
     let extras = [
         (Feature::GlobalOffset, Grid::from(1).offset([1])),
         (Feature::DynamicSharedMemory, Grid::from(1).shared_bytes(4)),
@@ -83,6 +90,22 @@ fn a_bad_grid_is_refused_and_the_stream_goes_on(rig: &Rig) -> Outcome {
         assert_fails!(shape(rig, grid)?, Unsupported, format!("{feature:?}"));
     }
     assert_eq!(shape(rig, Grid::blocks([1], [1]))??, [1, 1, 1, 1, 0]);
+    Ok(())
+}
+
+/// CUDA takes 65,535 blocks there, and NVIDIA's OpenCL doesn't say.
+fn a_long_second_axis_runs_whole_or_is_refused(Rig { device, context, stream }: &Rig) -> Outcome {
+    let text = "KERNEL void k(OUT(u32, x)) { if (block_id(1) < x_len) x[block_id(1)] = block_id(1); }";
+    // SAFETY: the kernel tests its index.
+    let kernel = unsafe { context.compile(Source::portable(text))?.kernel::<(Out<u32>,)>("k")? };
+    let mut rows = stream.zeros::<u32>(70_000)?;
+    let launched = kernel.launch(stream, Grid::blocks([1, rows.len()], [1, 1]), (&mut rows,));
+    if device.limits().max_blocks()[1] < rows.len() {
+        assert_fails!(launched, InvalidInput, "too many");
+    } else {
+        launched?;
+        assert!(stream.download(&rows)? == count(70_000));
+    }
     Ok(())
 }
 

@@ -98,6 +98,7 @@ fn describe(cu: &'static Cuda, ordinal: c_int, driver: &str) -> Result<CudaDevic
             Attribute::CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y,
             Attribute::CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z,
         ])?,
+        all_blocks: usize::MAX,
         blocks: three([
             Attribute::CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X,
             Attribute::CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y,

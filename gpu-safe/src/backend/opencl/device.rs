@@ -139,12 +139,13 @@ impl Facts {
         let size = |name| self.value::<cl_ulong>(name).map(|bytes| usize::try_from(bytes).unwrap_or(usize::MAX));
         let block = query::list::<usize>(self.get(CL_DEVICE_MAX_WORK_ITEM_SIZES))?;
         let alignment = (self.value::<cl_uint>(CL_DEVICE_MEM_BASE_ADDR_ALIGN)? as usize / 8).max(1).next_power_of_two();
-        let most_threads =
-            if self.value::<cl_uint>(CL_DEVICE_ADDRESS_BITS)? < 64 { u32::MAX as usize } else { usize::MAX };
+        // OpenCL states no limit, but PoCL crashes or runs nothing if the number of blocks passes 32 bits.
+        let most_blocks = i32::MAX as usize;
         let limits = Limits {
             block_threads: self.value(CL_DEVICE_MAX_WORK_GROUP_SIZE)?,
             block: [0, 1, 2].map(|axis| block.get(axis).copied().unwrap_or(1)),
-            blocks: [most_threads; 3],
+            blocks: [most_blocks; 3],
+            all_blocks: most_blocks,
             shared_bytes: size(CL_DEVICE_LOCAL_MEM_SIZE)?,
             allocation_bytes: size(CL_DEVICE_MAX_MEM_ALLOC_SIZE)?,
             compute_units: self.value::<cl_uint>(CL_DEVICE_MAX_COMPUTE_UNITS)? as usize,
