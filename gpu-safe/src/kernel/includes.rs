@@ -19,6 +19,8 @@ pub(super) struct File {
     pub(super) targets: Vec<Vec<Option<usize>>>,
     /// It is on disk in a form that a compiler may not read.
     is_recoded: bool,
+    /// The same file, as it was first found in another folder.
+    pub(super) copy_of: Option<usize>,
 }
 
 /// A source, first, and all that it can include.
@@ -26,25 +28,34 @@ pub(super) struct Includes {
     pub(super) files: Vec<File>,
     /// No name is computed by a macro, so `files` is all there can be.
     pub(super) is_complete: bool,
-    /// The files on disk by their canonical paths.
-    on_disk: HashMap<PathBuf, usize>,
+    /// The files on disk by their canonical paths. One that links put in several folders is in
+    /// `files` once for each, since what it includes is looked for there.
+    on_disk: HashMap<PathBuf, Vec<(PathBuf, usize)>>,
     /// Each name with each file on disk that it may stand for.
     found: Vec<(String, usize)>,
     bytes: usize,
 }
 
-/// Who chooses among files of one name.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Choice {
-    /// The first is put in place, and the others don't matter.
-    Ours,
-    /// The compiler searches in an order of its own, so the result may depend on any of them.
-    Compilers,
+/// Where included files are looked for, after the folder of the file that includes them.
+#[derive(Default)]
+pub(super) struct Search {
+    /// The first file that is found in these is the one.
+    pub(super) folders: Vec<PathBuf>,
+    /// Compilers look in these unasked, and in an order of their own, so a result may depend on any file there.
+    pub(super) unasked: Vec<PathBuf>,
 }
 
 impl File {
     pub(super) fn new(name: String, text: String, folder: Option<PathBuf>) -> Self {
-        Self { directives: directives(&text), name, text, folder, targets: Vec::new(), is_recoded: false }
+        Self {
+            directives: directives(&text),
+            name,
+            text,
+            folder,
+            targets: Vec::new(),
+            is_recoded: false,
+            copy_of: None,
+        }
     }
 
     pub(super) fn folder(&self) -> Option<&Path> {
@@ -53,14 +64,9 @@ impl File {
 }
 
 impl Includes {
-    /// Looks among `headers`, then beside the including file for a quoted name, then in `folders`.
+    /// Looks among `headers`, then beside the including file for a quoted name, then as `search` says.
     /// What is found nowhere is left to the compiler, which may have it built in.
-    pub(super) fn follow(
-        source: File,
-        headers: &[(String, String)],
-        folders: &[PathBuf],
-        choice: Choice,
-    ) -> Result<Self> {
+    pub(super) fn follow(source: File, headers: &[(String, String)], search: &Search) -> Result<Self> {
         let mut files = vec![source];
         files.extend(headers.iter().map(|(name, text)| File::new(name.clone(), text.clone(), None)));
         let bytes = files.iter().map(|file| file.text.len()).sum();
@@ -78,7 +84,7 @@ impl Includes {
                         None => None,
                         Some((name, quoted)) => match headers.iter().position(|(header, _)| *header == name) {
                             Some(at) => Some(at + 1),
-                            None => all.find(&name, beside.iter().filter(|_| quoted).chain(folders), choice)?,
+                            None => all.find(&name, quoted, beside.as_ref(), search)?,
                         },
                     });
                 }
@@ -89,31 +95,33 @@ impl Includes {
         Ok(all)
     }
 
-    fn find<'a>(
-        &mut self,
-        name: &str,
-        folders: impl Iterator<Item = &'a PathBuf>,
-        choice: Choice,
-    ) -> Result<Option<usize>> {
-        let mut paths = folders.map(|folder| folder.join(name)).filter(|path| path.is_file());
-        let Some(first) = paths.next() else { return Ok(None) };
-        let first = self.add(name, &first)?;
-        if choice == Choice::Compilers {
-            // One that can't be read as source is an error only if the compiler takes it.
-            paths.for_each(|path| self.is_complete &= self.add(name, &path).is_ok());
+    fn find(&mut self, name: &str, quoted: bool, beside: Option<&PathBuf>, search: &Search) -> Result<Option<usize>> {
+        let file_in = |folder: &PathBuf| Some(folder.join(name)).filter(|path| path.is_file());
+        let first = beside.filter(|_| quoted).into_iter().chain(&search.folders).find_map(file_in);
+        let mut target = first.map(|path| self.add(name, &path)).transpose()?;
+        for path in search.unasked.iter().filter_map(file_in) {
+            let added = match self.add(name, &path) {
+                Err(error) if quoted && target.is_none() => return Err(error),
+                // A program may have a standard header's name. That is an error only if the compiler takes it.
+                added => added.ok(),
+            };
+            self.is_complete &= added.is_some();
+            target = target.or(added);
         }
-        Ok(Some(first))
+        Ok(target)
     }
 
     fn add(&mut self, name: &str, path: &Path) -> Result<usize> {
-        let identity = std::fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
-        let at = self.on_disk.get(&identity).copied().unwrap_or(self.files.len());
+        let canonical = |path: &Path| std::fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+        let (identity, folder) = (canonical(path), canonical(path.parent().unwrap_or(path)));
+        let copies = self.on_disk.entry(identity).or_default();
+        let at = copies.iter().find(|(other, _)| *other == folder).map_or(self.files.len(), |(_, at)| *at);
         if at == self.files.len() {
-            let file = read(path)?;
+            let file = File { copy_of: copies.first().map(|(_, first)| *first), ..read(path)? };
             text::ensure_within_limit((self.bytes + file.text.len()) as u64, "the source with its includes")?;
             self.bytes += file.text.len();
             self.files.push(file);
-            self.on_disk.insert(identity, at);
+            copies.push((folder, at));
         }
         self.found.push((name.to_owned(), at));
         Ok(at)

@@ -17,12 +17,16 @@ impl Includes {
     /// Appends the source to `out`, with each included file in its place. `options` are the compiler's.
     pub(super) fn inline(&self, out: &mut String, options: &[String]) -> Result<()> {
         let before = options.iter().fold(out.clone(), |text, option| text + " " + option.trim_start_matches("-D"));
-        let defines = self.files.iter().flat_map(|file| &file.directives).filter(|it| it.keyword == "define");
+        let named_by = |keyword: &'static str| {
+            let all = self.files.iter().flat_map(|file| &file.directives);
+            all.filter(move |it| it.keyword == keyword).filter_map(|it| words(&it.rest).next())
+        };
         let mut definitions = HashMap::new();
-        for name in words(&before).chain(defines.filter_map(|define| words(&define.rest).next())) {
+        for name in words(&before).chain(named_by("define")) {
             *definitions.entry(name).or_default() += 1;
         }
-        Inliner { files: &self.files, out, open: Vec::new(), settled: HashMap::new(), definitions }.file(0, true)
+        let (files, undefined) = (&self.files[..], named_by("undef").collect());
+        Inliner { files, out, open: Vec::new(), settled: HashMap::new(), definitions, undefined }.file(0, 0)
     }
 }
 
@@ -36,7 +40,8 @@ fn answer_tests(directive: &Directive, targets: &[Option<usize>]) -> String {
     let (mut pieces, mut targets) = (directive.rest.split(HAS_INCLUDE), targets.iter());
     let mut text = format!("#{} {}", directive.keyword, pieces.next().unwrap_or_default());
     for piece in pieces {
-        let found = operand(piece).filter(|_| targets.next().is_some_and(Option::is_some));
+        let is_in_string = text.matches('"').count() % 2 == 1;
+        let found = operand(piece).filter(|_| targets.next().is_some_and(Option::is_some) && !is_in_string);
         let after = found.and_then(|found| found[header_name(found)?.0.len() + 2..].trim_start().strip_prefix(')'));
         text.extend(after.map_or([HAS_INCLUDE, piece], |after| [" 1 ", after]));
     }
@@ -48,16 +53,19 @@ struct Inliner<'a> {
     out: &'a mut String,
     /// The files being inlined, outermost first.
     open: Vec<usize>,
-    /// Guarded files that have been included for certain, with their guards. Leaving these out the
-    /// next time keeps headers that include each other from growing exponentially.
-    settled: HashMap<usize, Option<&'a str>>,
+    /// Guarded files that have been included for certain if the compiler comes this far, with
+    /// the number of conditions over them. Leaving these out the next time keeps headers
+    /// that include each other from growing exponentially.
+    settled: HashMap<usize, usize>,
     /// How many places may define each macro.
     definitions: HashMap<&'a str, usize>,
+    /// The macros that some file may undefine.
+    undefined: Vec<&'a str>,
 }
 
 impl<'a> Inliner<'a> {
-    /// `certain` says that no condition but include guards stands over this inclusion.
-    fn file(&mut self, at: usize, certain: bool) -> Result<()> {
+    /// `outer` conditions stand over this inclusion, not counting include guards.
+    fn file(&mut self, at: usize, outer: usize) -> Result<()> {
         let file: &'a File = &self.files[at];
         let is_once = |directive: &Directive| directive.keyword == "pragma" && directive.rest == "once";
         let (once, guard) = (file.directives.iter().any(is_once), guard(&file.text, &file.directives));
@@ -76,25 +84,33 @@ impl<'a> Inliner<'a> {
             "includes are nested more than {MOST_DEPTH} deep at {}",
             file.name
         );
-        if certain && (once || guard.is_some()) {
-            self.settled.insert(at, guard.filter(|_| !once));
+        if once || guard.is_some_and(|guard| !self.undefined.contains(&guard)) {
+            self.settled.insert(at, outer);
         }
         // A guard that something else may have defined is a condition like any other.
-        let certain = certain && guard.is_none_or(|guard| self.definitions.get(guard).is_none_or(|count| *count == 1));
+        let has_copies = once && (file.copy_of.is_some() || self.files.iter().any(|other| other.copy_of == Some(at)));
+        let is_shared = |guard: &str| self.definitions.get(guard).is_some_and(|count| *count > 1);
+        let inner = outer + usize::from(has_copies || guard.is_some_and(is_shared));
         self.open.push(at);
         if once {
-            let _ = write!(self.out, "#ifndef GPU_SAFE_ONCE_{at}\n#define GPU_SAFE_ONCE_{at}\n");
+            let id = file.copy_of.unwrap_or(at);
+            let _ = write!(self.out, "#ifndef GPU_SAFE_ONCE_{id}\n#define GPU_SAFE_ONCE_{id}\n");
         }
         self.out.push_str(&line_marker(1, &file.name));
-        let (mut copied, mut depth) = (0, -i32::from(guard.is_some()));
-        for (directive, targets) in file.directives.iter().zip(&file.targets) {
+        let (mut copied, mut depth) = (0, inner);
+        for (number, (directive, targets)) in file.directives.iter().zip(&file.targets).enumerate() {
             let (keyword, range) = (directive.keyword.as_str(), &directive.range);
-            depth += i32::from(keyword.starts_with("if")) - i32::from(keyword == "endif");
+            if keyword.starts_with("if") && (number != 0 || guard.is_none()) {
+                depth += 1;
+            } else if depth > inner && (keyword.starts_with("el") || keyword == "endif") {
+                self.forget_beyond(depth - 1);
+                depth -= usize::from(keyword == "endif");
+            }
             match (keyword, &targets[..]) {
                 ("include", [Some(target)]) => {
                     self.out.push_str(&file.text[copied..range.start]);
                     self.out.push('\n');
-                    self.file(*target, certain && depth == 0)?;
+                    self.file(*target, depth)?;
                 }
                 _ if targets.iter().any(Option::is_some) => {
                     self.out.push_str(&file.text[copied..range.start]);
@@ -103,10 +119,6 @@ impl<'a> Inliner<'a> {
                 _ if is_once(directive) => self.out.push_str(&file.text[copied..range.start]),
                 // A marker in a branch that is not taken doesn't count, so each branch gets its own.
                 ("else" | "elif" | "endif", _) => self.out.push_str(&file.text[copied..range.end]),
-                ("undef", _) => {
-                    self.settled.retain(|_, guard| *guard != Some(&directive.rest));
-                    continue;
-                }
                 _ => continue,
             }
             copied = range.end;
@@ -115,7 +127,13 @@ impl<'a> Inliner<'a> {
         self.out.push_str(&file.text[copied..]);
         self.out.push_str(if once { "\n#endif\n" } else { "\n" });
         self.open.pop();
+        self.forget_beyond(outer);
         text::ensure_within_limit(self.out.len() as u64, "the source with its includes")
+    }
+
+    /// Ends the branches that are under more than so many conditions.
+    fn forget_beyond(&mut self, conditions: usize) {
+        self.settled.retain(|_, over| *over <= conditions);
     }
 }
 
@@ -124,7 +142,7 @@ mod tests {
     use super::*;
     use crate::fuzz;
     use crate::kernel::directives::directives;
-    use crate::kernel::includes::Choice;
+    use crate::kernel::includes::Search;
 
     #[test]
     fn fuzzed_headers_are_inlined_until_no_include_of_one_is_left() {
@@ -147,7 +165,7 @@ mod tests {
                 |text: &String| directives(&format!("{text}#end\n")).pop().is_some_and(|it| it.keyword == "end");
             let are_closed = [&main, &a, &b].into_iter().all(is_closed);
             let headers = [("a".to_owned(), a), ("b".to_owned(), b)];
-            let all = Includes::follow(File::new("main".to_owned(), main, None), &headers, &[], Choice::Ours).unwrap();
+            let all = Includes::follow(File::new("main".to_owned(), main, None), &headers, &Search::default()).unwrap();
             let mut out = String::new();
             if all.inline(&mut out, &[]).is_ok() && are_closed {
                 for left in directives(&out).iter().filter(|directive| directive.keyword == "include") {

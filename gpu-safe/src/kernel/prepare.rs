@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use super::Source;
-use super::includes::{Choice, File, Includes};
+use super::includes::{File, Includes, Search};
 use super::text::{decode, line_marker};
 use crate::backend::{Dialect, Language, Unit};
 use crate::error::{Result, ensure, error};
@@ -68,16 +68,14 @@ impl Source {
         let given =
             self.include_dirs.iter().map(|folder| std::path::absolute(folder).unwrap_or_else(|_| folder.clone()));
         let mut folders: Vec<PathBuf> = self.folder.iter().cloned().chain(given).collect();
-        // Compilers look in the working folder too.
-        let mut searched: Vec<PathBuf> = folders.iter().cloned().chain([PathBuf::from(".")]).collect();
-        let choice = if dialect.inline_includes { Choice::Ours } else { Choice::Compilers };
-        if choice == Choice::Compilers {
+        let mut search = Search { folders: folders.clone(), unasked: vec![PathBuf::from(".")] };
+        if !dialect.inline_includes {
             // NVRTC takes the name of a text for its path, and looks beside that.
             let names = headers.iter().map(|(name, _)| name).chain([&unit.name]);
-            searched.extend(names.filter_map(|name| Some(Path::new(name).parent()?.to_owned())));
+            let parents = names.filter_map(|name| Path::new(name).parent()).filter(|parent| *parent != Path::new(""));
+            search.unasked.extend(parents.map(Path::to_owned));
         }
-        let includes =
-            Includes::follow(File::new(self.name.clone(), text, self.folder.clone()), &headers, &searched, choice)?;
+        let includes = Includes::follow(File::new(self.name.clone(), text, self.folder.clone()), &headers, &search)?;
         let has_files = includes.files.len() > 1 + headers.len();
 
         if dialect.inline_includes {

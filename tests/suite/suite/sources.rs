@@ -13,6 +13,7 @@ cases! {
     headers_that_include_each_other_are_read_once,
     a_header_behind_a_guard_that_is_already_defined_can_come_later,
     has_include_sees_headers_in_memory,
+    a_linked_header_includes_what_is_beside_the_link,
     an_option_reaches_the_compiler,
     input_that_is_not_source_is_refused_at_once,
     a_header_may_include_itself_under_a_condition,
@@ -86,7 +87,8 @@ fn includes_are_found_in_memory_beside_their_file_and_in_folders(Rig { context, 
 }
 
 fn headers_that_include_each_other_are_read_once(Rig { context, stream, .. }: &Rig) -> Outcome {
-    let mut source = Source::portable(format!("#include \"0.h\"\n#include \"1.h\"\n{}", storing("get0() + get39()")));
+    let first = "#ifdef NEVER\n#include \"2.h\"\n#else\n#include \"0.h\"\n#endif\n#include \"1.h\"";
+    let mut source = Source::portable(format!("{first}\n{}", storing("get0() + get39()")));
     for n in 0..40 {
         let includes: String = (0..40).map(|other| format!("#include \"{other}.h\"\n")).collect();
         let body = format!("{includes}DEVICE u32 get{n}() {{ return {n}; }}\n");
@@ -115,8 +117,24 @@ fn a_header_behind_a_guard_that_is_already_defined_can_come_later(Rig { context,
 
 fn has_include_sees_headers_in_memory(Rig { context, stream, .. }: &Rig) -> Outcome {
     let test = "#if 0\n#elif __has_include(\"x.h\") && \\\n __has_include ( <x.h> )\n#define VALUE __LINE__\n#endif";
-    let source = Source::portable(format!("{test}\nenum {{ LINE = VALUE }};\n{}", storing("LINE"))).header("x.h", "");
-    assert_eq!(value_of(stream, &context.compile(source)?)?, 6);
+    let text = format!("{test}\nenum {{ LINE = VALUE }};\n#define TEXT \"__has_include(<x.h>)\"\n");
+    let source = Source::portable(text + &storing("LINE * 100 + sizeof(TEXT)")).header("x.h", "");
+    assert_eq!(value_of(stream, &context.compile(source)?)?, 621);
+    Ok(())
+}
+
+fn a_linked_header_includes_what_is_beside_the_link(Rig { context, stream, .. }: &Rig) -> Outcome {
+    let root = tempfile::tempdir()?;
+    let [a, b] = ["a", "b"].map(|name| root.path().join(name));
+    [&a, &b].into_iter().try_for_each(fs::create_dir)?;
+    fs::write(a.join("outer.h"), "#pragma once\n#include \"value.h\"")?;
+    fs::write(a.join("value.h"), "#define VALUE 0")?;
+    std::os::unix::fs::symlink(a.join("outer.h"), b.join("outer.h"))?;
+    let text = format!("#if 0\n#include <a/outer.h>\n#endif\n#include <b/outer.h>\n{}", storing("VALUE"));
+    for value in [1, 2] {
+        fs::write(b.join("value.h"), format!("#define VALUE {value}"))?;
+        assert_eq!(value_of(stream, &context.compile(Source::portable(&text).include_dir(root.path()))?)?, value);
+    }
     Ok(())
 }
 

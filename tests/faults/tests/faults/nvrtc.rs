@@ -201,6 +201,12 @@ fn every_file_that_nvrtc_may_find_is_in_the_key(lab: &Lab) -> Outcome {
             assert_eq!((module.kernel_names(), module.is_from_cache()), (Some(vec![name]), is_hit), "{file}");
         }
     }
+    // Neither a program in the working folder nor a header that the first hides gets in the way.
+    fs::write("random", b"\x7fELF\0\0x")?;
+    fs::write("given/d.h", "#define NAME first")?;
+    fs::write("sub/d.h", b"// \xe9")?;
+    let source = named_by("#if 0\n#include <random>\n#endif\n#include <d.h>").include_dir("given").include_dir("sub");
+    assert_eq!(compile(lab, source)?.kernel_names(), Some(vec!["first"]));
     Ok(())
 }
 
