@@ -13,7 +13,8 @@ use crate::fake::variable;
 use crate::libraries::Libraries;
 use crate::{Fake, Lab, Setup, eventually, take_warnings, warnings};
 
-const LIMIT: Duration = Duration::from_secs(120);
+/// For a hang. The longest sweep takes two minutes under ThreadSanitizer.
+const LIMIT: Duration = Duration::from_secs(300);
 /// Names the test that a child process is to run.
 const CHILD: &str = "GPU_FAULTS_CHILD";
 const SKIPPED: &str = "skipped: ";
