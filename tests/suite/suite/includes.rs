@@ -225,7 +225,14 @@ fn portable_source_includes_the_c_headers(rig: &Rig) -> Outcome {
     Ok(())
 }
 
+/// Options reach the driver as they are, and Wine's driver is the host's.
+fn needs_paths_in_options() -> Outcome {
+    let is_wine = cfg!(windows) && std::env::var_os("WINEPREFIX").is_some();
+    skip(is_wine, "under Wine the driver can't open a Windows path")
+}
+
 fn the_users_own_c_header_comes_first(rig: &Rig) -> Outcome {
+    needs_paths_in_options()?;
     let folder = folder("", &[("stdint.h", b"#define OWN 4\n")])?;
     let source = Source::portable(format!("#include <stdint.h>\n{}", storing("OWN")));
     for source in [
@@ -326,6 +333,7 @@ fn a_folder_that_a_variable_names_is_never_cached(rig: &Rig) -> Outcome {
         .iter()
         .any(|start| rig.device.name().starts_with(start));
     skip(!is_pocl, "it sets a variable of PoCL's")?;
+    needs_paths_in_options()?;
     let (empty, folder) = (tempfile::tempdir()?, tempfile::tempdir()?);
     for value in [1, 2] {
         fs::write(folder.path().join("outer.h"), format!("*out = {value};\n"))?;

@@ -18,6 +18,7 @@ use std::path::{Component, Path, PathBuf};
 
 use tempfile::TempDir;
 
+use super::alias::Aliases;
 use super::directives::{HeaderName, directives};
 use super::includes::{File, Includes};
 use super::text::line_marker;
@@ -37,7 +38,8 @@ pub(in crate::kernel) struct IncludeFolder<'a> {
     /// unread, so it is there only if `__FILE__` needs it.
     has_line_markers: bool,
     /// Each private folder that stands for something of the user's, and what logs should call it.
-    aliases: Vec<(String, String)>,
+    names_in_logs: Vec<(String, String)>,
+    aliases: Aliases,
 }
 
 fn io_error(cause: std::io::Error) -> Error {
@@ -49,7 +51,7 @@ fn io_error(cause: std::io::Error) -> Error {
 }
 
 /// A path as it can stand between the quotes of an `#include`.
-fn as_header_name(path: &Path) -> Option<String> {
+pub(super) fn as_header_name(path: &Path) -> Option<String> {
     let text = path.to_str()?.replace(std::path::MAIN_SEPARATOR, "/");
     #[cfg(windows)]
     let text = super::wine::host_path(path).unwrap_or(text);
@@ -60,18 +62,6 @@ fn as_header_name(path: &Path) -> Option<String> {
 /// A path as it can follow a `-I`.
 fn as_option(path: &Path) -> Option<String> {
     as_header_name(path).filter(|text| !text.contains(|c: char| c.is_whitespace() || c == '\''))
-}
-
-/// Makes a symbolic link, if the system lets us.
-fn link(target: &Path, path: &Path) -> bool {
-    #[cfg(unix)]
-    let made = std::os::unix::fs::symlink(target, path);
-    #[cfg(windows)]
-    let made = match target.is_dir() {
-        true => std::os::windows::fs::symlink_dir(target, path),
-        false => std::os::windows::fs::symlink_file(target, path),
-    };
-    made.is_ok()
 }
 
 impl<'a> IncludeFolder<'a> {
@@ -90,7 +80,8 @@ impl<'a> IncludeFolder<'a> {
             copies: vec![None; files.len()],
             forwarders: HashMap::new(),
             has_line_markers: files.iter().any(|file| file.text.contains("__FILE")),
-            aliases: Vec::new(),
+            names_in_logs: Vec::new(),
+            aliases: Aliases::default(),
         };
         for index in (1..files.len()).filter(|index| files[*index].path.is_none()) {
             this.plan_copy(index)?;
@@ -99,7 +90,7 @@ impl<'a> IncludeFolder<'a> {
         if includes.has_files_on_disk() || !is_complete {
             this.choose_search_path(&folders, is_complete, dialect, unit)?;
             this.plan_copies_of_files(unit)?;
-            this.keep_neighbours_of_copies(unit);
+            this.keep_neighbours_of_copies(unit)?;
         }
         for (file, path) in files.iter().zip(&this.copies) {
             if let Some(path) = path {
@@ -161,10 +152,11 @@ impl<'a> IncludeFolder<'a> {
                 unit.include_dirs.push(option);
             } else if !is_complete
                 && let Ok(alias) = self.private_path(format_args!("folder_{number}"))
-                && let Some(option) = as_option(&alias).filter(|_| link(&folder, &alias))
+                && let Some(option) = as_option(&alias)
+                && self.aliases.add(&folder, &alias).is_ok()
             {
                 let name = format!("{}/", folder.display());
-                self.aliases.push((format!("{option}/"), name));
+                self.names_in_logs.push((format!("{option}/"), name));
                 unit.include_dirs.push(option);
             }
         }
@@ -188,7 +180,7 @@ impl<'a> IncludeFolder<'a> {
         let folder = self.private_path(name)?;
         fs::create_dir(&folder).map_err(io_error)?;
         let alias = as_header_name(&folder).map(|path| (path + "/", String::new()));
-        self.aliases.extend(alias);
+        self.names_in_logs.extend(alias);
         for (name, index) in headers {
             let path = folder.join(name);
             let create = || {
@@ -255,8 +247,8 @@ impl<'a> IncludeFolder<'a> {
     }
 
     /// A name that a macro gives is looked for beside its file first. So a copy of such a file gets
-    /// links to the original's neighbours. Where links can't be made, its folder is searched last.
-    fn keep_neighbours_of_copies(&mut self, unit: &mut Unit) {
+    /// aliases of the original's neighbours.
+    fn keep_neighbours_of_copies(&mut self, unit: &mut Unit) -> Result<()> {
         for (file, copy) in self.includes.files.iter().zip(&self.copies) {
             let (true, Some(folder), Some(copy)) = (file.has_unknown_targets, &file.folder, copy)
             else {
@@ -266,13 +258,16 @@ impl<'a> IncludeFolder<'a> {
                 let index = self.includes.index_of(&entry.path());
                 let copied = index.and_then(|index| self.copies[index].as_ref());
                 let target = copied.map_or_else(|| entry.path(), PathBuf::from);
-                link(&target, &Path::new(copy).with_file_name(entry.file_name()));
+                let alias = Path::new(copy).with_file_name(entry.file_name());
+                self.aliases.add(&target, &alias).map_err(io_error)?;
             }
+            // For names that begin with `..`.
             unit.include_dirs.extend(as_option(folder));
             let copy_folder = copy.trim_end_matches(|c| c != '/').to_owned();
             let name = format!("{}/", folder.display());
-            self.aliases.push((copy_folder, name));
+            self.names_in_logs.push((copy_folder, name));
         }
+        Ok(())
     }
 
     /// Appends a file's text, with each name that was found replaced by a path. Every line keeps
@@ -308,7 +303,7 @@ impl<'a> IncludeFolder<'a> {
             }
             log = restored;
         }
-        let aliases = self.aliases.iter();
+        let aliases = self.names_in_logs.iter();
         aliases.fold(log, |log, (path, name)| log.replace(path, name))
     }
 }

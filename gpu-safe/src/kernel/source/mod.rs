@@ -1,5 +1,6 @@
 //! Source text, its includes, and what a compiler is given.
 
+mod alias;
 pub(super) mod builder;
 mod directives;
 mod expansion;
