@@ -17,10 +17,10 @@ impl Side<'_, Stream> {
         })
     }
 
-    pub(super) fn write_scoped(&self, round: Round) -> Result<f64> {
+    pub(super) fn write_scoped(&self, round: Round, source: &[u32]) -> Result<f64> {
         self.write_with(round, |stream, memory| {
             Ok(scope(|scope| {
-                scope.write(stream, memory, self.data()).map(drop)
+                scope.write(stream, memory, source).map(drop)
             })?)
         })
     }

@@ -154,28 +154,31 @@ fn measure<D: Driver>(
     let raw = (bytes >= PINNED_BYTES)
         .then(|| Side::new(driver, host, len))
         .transpose()?;
-    // Between races it holds the data.
+    // Every write and read of ordinary memory has this vector, which holds the data between turns.
+    // With one of its own, a contender would find less of it in the processor's cache.
     let owned = RefCell::new(ours.data().to_vec());
     let peer_name = |call: &str| format!("{} {call}", D::Peer::NAME);
 
     let [mut upload, mut write, mut read, mut download] = std::array::from_fn(|_| Race::default());
     upload.add(peer_name("upload"), |round| theirs.upload(round));
     upload.add("upload", |round| ours.upload(round));
-    write.add(peer_name("write"), |round| theirs.write(round, &host.data));
-    write.add("write", |round| ours.write(round, &host.data));
+    write.add(peer_name("write"), |round| {
+        theirs.write(round, &owned.borrow())
+    });
+    write.add("write", |round| ours.write(round, &owned.borrow()));
     read.add(peer_name("read"), |round| {
-        theirs.read(round, &mut host.scratch.borrow_mut())
+        theirs.read(round, &mut owned.borrow_mut())
     });
-    read.add("read", |round| {
-        ours.read(round, &mut host.scratch.borrow_mut())
-    });
+    read.add("read", |round| ours.read(round, &mut owned.borrow_mut()));
     write.add("write_async", |round| ours.write_owned(round, &owned));
-    write.add("scoped write", |round| ours.write_scoped(round));
+    write.add("scoped write", |round| {
+        ours.write_scoped(round, &owned.borrow())
+    });
     read.add("read_async", |round| {
         ours.read_owned(round, &mut owned.borrow_mut())
     });
     read.add("scoped read", |round| {
-        ours.read_scoped(round, &mut host.scratch.borrow_mut())
+        ours.read_scoped(round, &mut owned.borrow_mut())
     });
     download.add(peer_name("download"), |round| theirs.download(round));
     download.add("download", |round| ours.download(round));
