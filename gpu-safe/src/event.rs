@@ -149,7 +149,8 @@ impl Event {
             .and_then(|()| self.check_abort_flag())
     }
 
-    /// Whether it is complete. Does not block.
+    /// Whether it is complete. It doesn't wait for the event. If that is complete, what its work kept
+    /// alive is released, for which CUDA may wait for the whole device.
     ///
     /// # Errors
     ///

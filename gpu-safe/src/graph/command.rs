@@ -8,11 +8,13 @@ use smallvec::SmallVec;
 use crate::backend::{Address, Argument, Attach, Captured, Entry, Geometry, Place, Step, Transfer};
 use crate::error::{Result, error};
 use crate::kernel::explain_refusal;
-use crate::memory::{KernelRef, LibraryCall};
+use crate::memory::{Access, KernelRef, LibraryCall};
 use crate::order::Timeline;
 
 pub(super) enum Command {
-    Transfer(Transfer),
+    /// With the [allocation id](crate::memory::Block::allocation_id) of each end. A driver's node may
+    /// keep what a handle stood for, and the driver may give a freed handle out again.
+    Transfer(Transfer, [u64; 2]),
     Launch(Launch),
     Library {
         call: Arc<dyn LibraryCall>,
@@ -95,6 +97,11 @@ impl Launch {
 }
 
 impl Command {
+    pub(super) fn transfer(transfer: Transfer, accesses: &[Access<'_>]) -> Self {
+        let id = |at: usize| Some(accesses.get(at)?.span.memory().block()?.allocation_id());
+        Self::Transfer(transfer, [0, 1].map(|at| id(at).unwrap_or(0)))
+    }
+
     /// Replaces the placeholders of temporaries and of written data.
     pub(super) fn relocate(&mut self, resolve: Resolve<'_>) {
         let relocate = |place: &mut Place| {
@@ -110,11 +117,11 @@ impl Command {
             }
         };
         match self {
-            Self::Transfer(Transfer::Copy { dst, src, .. }) => relocate_both([dst, src]),
-            Self::Transfer(Transfer::Rect { dst, src, .. }) => {
+            Self::Transfer(Transfer::Copy { dst, src, .. }, _) => relocate_both([dst, src]),
+            Self::Transfer(Transfer::Rect { dst, src, .. }, _) => {
                 relocate_both([&mut dst.start, &mut src.start]);
             }
-            Self::Transfer(Transfer::Fill { dst, .. }) => relocate(dst),
+            Self::Transfer(Transfer::Fill { dst, .. }, _) => relocate(dst),
             Self::Launch(launch) => launch.relocate(resolve),
             Self::Library { places, .. } => places.iter_mut().for_each(relocate),
             Self::Captured(_) => {}
@@ -124,7 +131,7 @@ impl Command {
     /// The command as a back end takes it. It has been relocated.
     pub(super) fn step(&self) -> Step<'_> {
         match self {
-            Self::Transfer(transfer) => Step::Transfer(transfer),
+            Self::Transfer(transfer, _) => Step::Transfer(transfer),
             Self::Launch(launch) => Step::Launch {
                 entry: launch.entry(),
                 geometry: &launch.geometry,
@@ -144,8 +151,8 @@ impl Command {
     /// node can't be updated to that, so that the graph must be rebuilt.
     pub(super) fn differs_from(&self, old: &Self) -> Option<bool> {
         match (self, old) {
-            (Self::Transfer(new), Self::Transfer(old)) => {
-                (discriminant(new) == discriminant(old)).then(|| new != old)
+            (Self::Transfer(new, ids), Self::Transfer(old, old_ids)) => {
+                (discriminant(new) == discriminant(old)).then(|| new != old || ids != old_ids)
             }
             (Self::Launch(new), Self::Launch(old)) => {
                 let mode = |Launch { geometry, .. }: &Launch| {
@@ -182,7 +189,7 @@ impl Command {
         // that it is sound in every replay, and the caller keeps the memory alive.
         unsafe {
             match self {
-                Self::Transfer(transfer) => timeline.backend().transfer(stream, transfer, event),
+                Self::Transfer(transfer, _) => timeline.backend().transfer(stream, transfer, event),
                 Self::Launch(launch) => {
                     let entry = launch.entry();
                     entry

@@ -224,7 +224,7 @@ impl Recording {
         if !is_self_contained {
             self.temporaries.add_opaque_command(shape.commands.len());
         }
-        shape.copies_rectangles |= matches!(command, Command::Transfer(Transfer::Rect { .. }))
+        shape.copies_rectangles |= matches!(command, Command::Transfer(Transfer::Rect { .. }, _))
             && accesses
                 .iter()
                 .all(|access| access.span.memory().block().is_none());
@@ -316,7 +316,7 @@ impl Recording {
 
 impl Recorder for Recording {
     fn transfer(&self, accesses: &[Access<'_>], transfer: Transfer) -> Result<()> {
-        self.with(|state| self.push(state, accesses, Command::Transfer(transfer), true))
+        self.with(|state| self.push(state, accesses, Command::transfer(transfer, accesses), true))
     }
 
     fn library_call(&self, accesses: &[Access<'_>], call: Arc<dyn LibraryCall>) -> Result<()> {
@@ -379,7 +379,8 @@ impl Recorder for Recording {
                     src: Address::Device(from.plus(start + (piece.offset() - dst.offset()))),
                     bytes: piece.bytes(),
                 };
-                self.push(state, &[piece.write()], Command::Transfer(copy), true)
+                let accesses = [piece.write()];
+                self.push(state, &accesses, Command::transfer(copy, &accesses), true)
             })
         })
     }

@@ -17,6 +17,8 @@ cases! {
     live_bytes_and_their_peak_are_exact_on_one_stream,
     a_dropped_graphs_memory_serves_new_buffers,
     a_held_stream_does_not_stop_allocations_of_new_sizes,
+    a_held_stream_does_not_stop_idle_memory_from_moving,
+    busy_memory_stays_in_place_once_kernels_may_start_early,
     merged_memory_waits_for_the_readers_of_each_part,
     moved_memory_keeps_its_data_for_a_held_reader,
     large_buffers_of_random_sizes_keep_their_values_across_threads_and_streams,
@@ -168,6 +170,41 @@ fn a_held_stream_does_not_stop_allocations_of_new_sizes(Rig { stream, .. }: &Rig
     }
     gate.open();
     assert!(stream.download(&found)?.into_iter().eq(0..8));
+    Ok(())
+}
+
+fn a_held_stream_does_not_stop_idle_memory_from_moving(rig: &Rig) -> Outcome {
+    rig.needs_api(Api::Cuda)?;
+    needs_default_cache()?;
+    let (stream, held) = (&rig.stream, rig.context.stream()?);
+    let (gap, _kept) = (filled(stream, 128 * MIB, 1)?, filled(stream, 128 * MIB, 2)?);
+    drop(gap);
+    stream.synchronize()?;
+    let gate = Gate::hold(&held)?;
+    // The gap's chunks are mapped again, and their old mappings are removed.
+    let longer = filled(stream, 160 * MIB, 3)?;
+    assert_eq!(stream.get(&longer, 0)?, 3);
+    assert!(rig.context.cache_stats().reserved_bytes() <= 304 * MIB);
+    gate.open();
+    Ok(())
+}
+
+fn busy_memory_stays_in_place_once_kernels_may_start_early(rig: &Rig) -> Outcome {
+    needs_default_cache()?;
+    let text = "KERNEL void wait(u32 unused) { gpu_wait_for_previous(); }";
+    let module = rig.context.compile(gpu_safe::Source::portable(text))?;
+    // SAFETY: the kernel only waits.
+    let early = unsafe { module.function("wait")?.with_dependent_launch() };
+    skip(!early.has_dependent_launch(), "needs dependent launches")?;
+    let stream = &rig.stream;
+    let (mut gap, _kept) = (filled(stream, 128 * MIB, 1)?, filled(stream, 128 * MIB, 2)?);
+    let gate = Gate::hold(stream)?;
+    stream.fill(&mut gap, 4)?;
+    drop(gap);
+    let longer = filled(stream, 160 * MIB, 3)?;
+    assert!(rig.context.cache_stats().reserved_bytes() >= (256 + 160) * MIB);
+    gate.open();
+    assert_eq!(stream.get(&longer, 0)?, 3);
     Ok(())
 }
 

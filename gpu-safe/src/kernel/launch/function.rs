@@ -159,6 +159,13 @@ impl Function {
     #[allow(unsafe_code)]
     pub unsafe fn with_dependent_launch(mut self) -> Self {
         self.1.is_dependent = self.0.entry.can_be_dependent();
+        if self.1.is_dependent {
+            self.module()
+                .context()
+                .memory()
+                .heap
+                .allow_for_dependent_launches();
+        }
         self
     }
 

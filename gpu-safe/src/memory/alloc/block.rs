@@ -1,7 +1,7 @@
 //! The device memory of one buffer, with its history.
 
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use super::driver_memory::{Charge, DeviceAllocation};
@@ -46,6 +46,8 @@ struct OtherMemory {
 pub(crate) struct Block {
     history: History,
     place: Place,
+    /// See [`allocation_id`](Self::allocation_id).
+    allocation_id: u64,
     capacity: usize,
     /// The rounded size and the kind of the requests that it serves.
     class: (usize, Kind),
@@ -98,9 +100,14 @@ impl Block {
         capacity: usize,
         history: History,
     ) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         Self {
             history,
             place,
+            allocation_id: match source {
+                Source::Heap(Piece::Range(_)) => 0,
+                _ => NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            },
             capacity,
             class: (0, Kind::Dedicated),
             live_bytes: 0.into(),
@@ -306,6 +313,12 @@ impl Block {
 
 /// For graphs, which share blocks with buffers.
 impl Block {
+    /// Tells it from an earlier allocation that had the same handle. It is zero for part of a range
+    /// of virtual memory, which is only its addresses.
+    pub(crate) fn allocation_id(&self) -> u64 {
+        self.allocation_id
+    }
+
     /// Whether a buffer has it, and so whether a replay must be lent it.
     pub(crate) fn has_buffer(&self) -> bool {
         self.has_buffer.load(Ordering::Acquire)

@@ -256,7 +256,8 @@ impl Heap {
         if self.backlog.load(Ordering::Relaxed) > self.limit.max(MIN_BACKLOG_BYTES) {
             self.timelines.drain()?;
         }
-        // An arena calls the driver under the lock. Those calls don't wait for the device.
+        // An arena calls the driver under the lock. CUDA's documents allow those calls to wait for
+        // the device, but driver 580 doesn't.
         let grown = self.update(|state| {
             let grown = state.pool.grow(request, stream, is_tight)?;
             Some(grown.inspect(|_| state.hand_out(request)))
@@ -319,6 +320,11 @@ impl Heap {
     /// Frees as much of `piece`, whose work is complete, as the driver can take back.
     pub(super) fn discard(&self, piece: Piece) {
         self.update(|state| state.pool.discard(piece));
+    }
+
+    /// Called before a kernel may start while the one ahead of it is running.
+    pub(crate) fn allow_for_dependent_launches(&self) {
+        lock(&self.state).pool.move_only_idle_chunks();
     }
 
     /// Counts memory that the context has made in another way, such as a CUDA array.

@@ -7,7 +7,8 @@
 //!
 //! A move waits for nothing. The chunk is mapped a second time, its unfinished work goes with it,
 //! and the old mapping is removed when that work is complete. CUDA defines the use of two mappings
-//! of one chunk by commands that are ordered, which the new buffer's history sees to.
+//! of one chunk by commands that are ordered, which the new buffer's history sees to. It doesn't
+//! if a kernel starts before the one ahead of it has ended, so with such kernels only idle chunks move.
 
 use std::ops::Range;
 
@@ -48,6 +49,8 @@ pub(super) struct Budget {
     pub(super) max_chunk: usize,
     /// Another arena keeps this much of its free chunks, which it is likely to want again.
     pub(super) donor_keeps: usize,
+    /// Whether a chunk may move while work on it is unfinished.
+    pub(super) moves_busy_chunks: bool,
 }
 
 pub(super) struct Arenas<S, P: PageSource>([Arena<S, P>; ARENA_COUNT]);
@@ -170,7 +173,7 @@ impl<S: Stream, P: PageSource> Arenas<S, P> {
             let wanted = missing(self)
                 .saturating_sub(max_new)
                 .min(self.0[donor].releasable_bytes().saturating_sub(kept));
-            for at in self.movable_chunks(donor, in_use, stream, wanted) {
+            for at in self.movable_chunks(donor, in_use, (stream, budget), wanted) {
                 let Some(mut old) = self.0[donor].remove_chunk(at) else {
                     continue;
                 };
@@ -199,7 +202,7 @@ impl<S: Stream, P: PageSource> Arenas<S, P> {
         &self,
         arena: usize,
         in_use: Range<usize>,
-        stream: Option<&S>,
+        (stream, budget): (Option<&S>, Budget),
         wanted: usize,
     ) -> Vec<Range<usize>> {
         let arena = &self.0[arena];
@@ -219,6 +222,8 @@ impl<S: Stream, P: PageSource> Arenas<S, P> {
             .rev()
             .flat_map(|range| arena.chunks_in(range));
         let chunks = chunks.filter(|chunk| chunk.end <= in_use.start || chunk.start >= in_use.end);
+        let chunks =
+            chunks.filter(|chunk| budget.moves_busy_chunks || arena.free().is_idle(chunk.clone()));
         enough(
             chunks.filter(|chunk| stream.is_none_or(|stream| is_usable(chunk, stream))),
             wanted,

@@ -174,6 +174,12 @@ impl<S: Stream> FreeRanges<S> {
             .map_or(range.start, |(part, _)| part.end.min(range.end))
     }
 
+    /// Whether all work on `range` is known to be complete.
+    pub(super) fn is_idle(&self, range: Range<usize>) -> bool {
+        self.busy_parts(range)
+            .all(|(_, work)| work.iter().all(|(stream, epoch)| stream.has_passed(epoch)))
+    }
+
     /// The start of `bytes` bytes in the smallest range that has them.
     pub(super) fn best_fit(&self, bytes: usize) -> Option<usize> {
         self.by_len

@@ -91,6 +91,7 @@ pub(crate) struct Pool<S, P: PageSource, A> {
     peak_need: usize,
     /// The part of the limit that the streams' own caches may fill.
     granted: usize,
+    moves_busy_chunks: bool,
     retired: RetiredList<S, P::Chunk, A>,
 }
 
@@ -155,8 +156,13 @@ impl<S: Stream, P: PageSource, A> Pool<S, P, A> {
             in_use: 0,
             peak_need: 0,
             granted: 0,
+            moves_busy_chunks: true,
             retired: RetiredList(Vec::new()),
         }
+    }
+
+    pub(crate) fn move_only_idle_chunks(&mut self) {
+        self.moves_busy_chunks = false;
     }
 
     pub(crate) fn free_bytes(&self) -> usize {
@@ -256,6 +262,7 @@ impl<S: Stream, P: PageSource, A> Pool<S, P, A> {
             min_new: max_new.min(held / 64),
             max_chunk: self.peak_need / 32,
             donor_keeps: if is_tight { 0 } else { self.peak_need / 100 },
+            moves_busy_chunks: self.moves_busy_chunks,
         };
         let arenas = self.arenas.as_mut()?;
         let grown = match is_tight.then(|| arenas.take_anywhere(bytes)).flatten() {
