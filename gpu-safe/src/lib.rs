@@ -74,20 +74,23 @@ pub mod opencl;
 pub use bytemuck::{self, Pod};
 pub use gpu_sys as sys;
 
-pub use backend::{Api, DeviceKind, Feature, Language, Limits, Ownership, Placement, Priority};
+pub use backend::{
+    Addressing, Api, ChannelType, DeviceKind, Feature, Filter, ImageFormat, Language, Limits,
+    Ownership, Placement, Priority, Sampler,
+};
 pub use context::{CompileCache, Context, ContextOptions};
 pub use device::{Device, Report};
 pub use error::{Error, ErrorKind, Rejected, Result};
 pub use event::{Event, EventFuture};
 pub use graph::{Graph, GraphStats};
 pub use kernel::{
-    Accepts, Arg, ArgList, Args, Function, Grid, In, Kernel, Loans, Module, Out, Shared, Signature,
-    Source, Unchecked,
+    Accepts, AnyBuffer, Arg, ArgList, Args, Compound, Function, Grid, ImageValue, In, InImage,
+    IntoArgs, Kernel, Loans, Module, Out, OutImage, Shared, Signature, Source, Unchecked,
 };
 pub use memory::{
     Buffer, BufferId, BufferOptions, CacheStats, ChunksExact, ChunksExactMut, Frozen, HostMemory,
-    HostMemoryMut, KernelAccess, Mapped, MappedMut, Pending, Pinned, Readable, Rect, RectReadable,
-    RectWritable, Scope, Slice, SliceMut, Writable, scope, try_scope,
+    HostMemoryMut, Image, ImageLayout, KernelAccess, Mapped, MappedMut, Pending, Pinned, Readable,
+    Rect, RectReadable, RectWritable, Scope, Slice, SliceMut, Texel, Writable, scope, try_scope,
 };
 pub use ops::{Group, Number, ReduceOp, Reduction};
 pub use session::Session;

@@ -16,6 +16,7 @@ use crate::{Result, read, root, vendor};
 
 const FOLDER: &str = "gpu-safe/src/ops/kernels";
 const PRELUDE: &str = "gpu-safe/src/backend/cuda/prelude.cuh";
+const STANDARD_HEADER: &str = "gpu-safe/src/backend/gpu_std";
 const PTX_VERSION: &str = "7.4";
 const OLDEST_CARD: &str = "35";
 /// A file is in every program that reduces, and the driver compiles it at the first use of its type.
@@ -42,18 +43,24 @@ pub fn generate(output: &mut Output) -> Result<()> {
     }
     let files = [
         PRELUDE.to_owned(),
+        // The parts of `gpu_std.h` that the kernels use.
+        format!("{STANDARD_HEADER}/cuda_vectors.h"),
+        format!("{STANDARD_HEADER}/cuda_conversions.h"),
+        format!("{STANDARD_HEADER}/halves.h"),
         format!("{FOLDER}/arithmetic.gpu"),
         format!("{FOLDER}/reduce.gpu"),
     ];
     let source = files
         .iter()
         .map(|file| read(&root().join(file)))
-        .collect::<Result<String>>()?;
+        .collect::<Result<String>>()?
+        .replace("#include <gpu_std.h>", "");
     let compiler = nvrtc::Compiler::load()?;
     for (name, bits, mantissa) in FORMATS {
         let options = [
             format!("--gpu-architecture=compute_{OLDEST_CARD}"),
             "--fmad=false".to_owned(),
+            "--std=c++14".to_owned(),
             format!("-DBITS={bits}"),
             format!("-DMANTISSA={mantissa}"),
         ];

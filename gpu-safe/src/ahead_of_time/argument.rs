@@ -45,6 +45,10 @@ impl<T, A: ConstPointer<T>> MutPointer<T> for Unchecked<A> {}
 pub trait U64: Arg {}
 
 impl U64 for u64 {}
+impl<T: crate::Texel> U64 for &crate::Image<T> {}
+impl<T: crate::Texel> U64 for &mut crate::Image<T> {}
+#[cfg(feature = "cuda")]
+impl<T: crate::Texel> U64 for crate::cuda::SampledImage<'_, T> {}
 #[cfg(feature = "graphics")]
 impl<M: crate::cuda::TextureMemory> U64 for &crate::cuda::Texture<M> {}
 #[cfg(feature = "graphics")]

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Argument, Attach, Geometry, PackedArguments, Parameter, Place, StreamHandle};
+use super::{Argument, Attach, Geometry, PackedArguments, Parameter, Place, StreamHandle, Type};
 use crate::error::Result;
 
 /// The form of a [`Source`](crate::Source). Ask with [`Device::accepts`](crate::Device::accepts).
@@ -21,6 +21,8 @@ pub enum Language {
     Ptx,
     /// A cubin, a fatbin or an OpenCL program binary.
     Binary,
+    /// A SPIR-V module of OpenCL kernels.
+    SpirV,
 }
 
 /// How a back end wants text prepared.
@@ -67,6 +69,14 @@ pub(crate) struct Unit {
     pub(crate) templates: Vec<String>,
     /// Set only if [`Modules::can_build`] has agreed. The result is for [`Entry::adopt`].
     pub(crate) variant: Option<Variant>,
+}
+
+/// A value for a specialisation constant of SPIR-V.
+#[derive(Clone)]
+pub(crate) struct SpecConstant {
+    pub(crate) id: u32,
+    pub(crate) ty: Type,
+    pub(crate) bytes: Vec<u8>,
 }
 
 /// One of the pieces of a linked module.
@@ -124,6 +134,20 @@ pub(crate) trait Modules {
     /// `image` is a whole, well-formed binary. With `list`, finds its kernels too.
     #[allow(unsafe_code)]
     unsafe fn load(self: Arc<Self>, image: &[u8], list: bool) -> Result<Compiled>;
+    /// `module` is whole and valid SPIR-V. Called only if the device accepts that.
+    #[allow(unsafe_code)]
+    unsafe fn load_spirv(
+        self: Arc<Self>,
+        _module: &[u8],
+        _constants: &[SpecConstant],
+        _options: &[String],
+    ) -> Result<Compiled> {
+        Err(crate::error::error!(
+            Unsupported,
+            "this driver takes no SPIR-V"
+        ))
+    }
+
     /// Gives the program again that was built with `options`, without listing its kernels. `image`
     /// is its whole [`Program::image`].
     #[allow(unsafe_code)]

@@ -72,6 +72,8 @@ pub enum Feature {
     /// Streams that use different bytes of one buffer don't wait for each other. Elsewhere a stream
     /// that writes a part is ordered against all other uses of the buffer.
     ConcurrentSlices,
+    /// [`Image`](crate::Image) and [`Sampler`](crate::Sampler).
+    Images,
 }
 
 /// The sizes that a device allows.
@@ -155,6 +157,10 @@ pub(crate) struct DeviceInfo {
     pub(crate) shares_host_memory: bool,
     /// A [`MemHandle`](super::MemHandle) plus an offset is the handle of the memory there.
     pub(crate) has_flat_addresses: bool,
+    /// A kernel may take an image as a plain 64-bit number: a texture or surface object.
+    pub(crate) has_image_handles: bool,
+    /// A launch may leave its block to the driver.
+    pub(crate) chooses_blocks: bool,
     pub(crate) uuid: Option<[u8; 16]>,
     pub(crate) pci: Option<PciAddress>,
     pub(crate) compute_capability: Option<(u32, u32)>,

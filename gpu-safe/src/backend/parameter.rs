@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use super::ImageKind;
+
 /// A number type, of a Rust argument or of a kernel parameter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
@@ -47,6 +49,17 @@ impl Scalar {
         Self::TABLE[self as usize].1
     }
 
+    /// The unsigned integer of its width, if it is a signed one.
+    pub(crate) fn without_sign(self) -> Self {
+        match self {
+            Self::I8 => Self::U8,
+            Self::I16 => Self::U16,
+            Self::I32 => Self::U32,
+            Self::I64 => Self::U64,
+            other => other,
+        }
+    }
+
     fn from_code(code: u8) -> Option<Self> {
         Some(Self::TABLE.get(usize::from(code))?.0)
     }
@@ -63,6 +76,8 @@ pub(crate) struct Type {
     pub(crate) lane: Scalar,
     /// It is an OpenCL vector of three, which has the size of four.
     pub(crate) is_padded: bool,
+    /// It is an integer of SPIR-V, which has no sign. `scalar` is then the unsigned one.
+    pub(crate) is_signless: bool,
     /// The base-2 logarithm of its alignment in the kernel's language. Zero if unknown.
     pub(crate) align_log2: u8,
 }
@@ -76,6 +91,7 @@ impl Type {
             size,
             lane: Scalar::Other,
             is_padded: false,
+            is_signless: false,
             align_log2: 0,
         }
     }
@@ -98,17 +114,63 @@ impl Type {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u8)]
 pub(crate) enum Passing {
     /// Only the parameter's own size may be known: it could be a value or a pointer.
     Unknown,
     Value,
     Pointer,
     ConstPointer,
+    /// A pointer that may or may not be `const`.
+    AnyPointer,
     /// A pointer to shared (local) memory.
     Shared,
-    /// An image, sampler or pipe.
+    /// A pipe, a queue, or a kind of image that the library doesn't make.
     Object,
+    Sampler,
+    /// `write` is also set for one that is read and written.
+    Image {
+        kind: ImageKind,
+        write: bool,
+    },
+}
+
+impl Passing {
+    /// The number by which the probes and the compile cache know it.
+    #[inline]
+    fn code(self) -> u8 {
+        match self {
+            Self::Unknown => 0,
+            Self::Value => 1,
+            Self::Pointer => 2,
+            Self::ConstPointer => 3,
+            Self::Shared => 4,
+            Self::Object => 5,
+            Self::Sampler => 6,
+            Self::AnyPointer => 7,
+            Self::Image { kind, write } => 16 + 2 * kind as u8 + u8::from(write),
+        }
+    }
+
+    fn from_code(code: u8) -> Option<Self> {
+        use Passing::{AnyPointer, ConstPointer, Object, Pointer, Sampler, Shared, Unknown, Value};
+        let Some(image) = usize::from(code).checked_sub(16) else {
+            let plain = [
+                Unknown,
+                Value,
+                Pointer,
+                ConstPointer,
+                Shared,
+                Object,
+                Sampler,
+                AnyPointer,
+            ];
+            return plain.get(usize::from(code)).copied();
+        };
+        Some(Self::Image {
+            kind: *ImageKind::ALL.get(image / 2)?,
+            write: image % 2 == 1,
+        })
+    }
 }
 
 /// One parameter. For pointers `ty` is the element's type, and otherwise the parameter's own.
@@ -136,7 +198,7 @@ impl Parameter {
 
     /// The form in which the probes report a parameter and the compile cache stores it. From the
     /// lowest bit: 8 for the passing, 8 for the scalar, 32 for the size, 8 for the lane, 5 for the
-    /// alignment and 1 for the padding.
+    /// alignment, 1 for the padding and 1 for the lack of a sign.
     #[inline]
     pub(crate) fn code(self) -> u64 {
         let Type {
@@ -144,28 +206,29 @@ impl Parameter {
             size,
             lane,
             is_padded,
+            is_signless,
             align_log2,
         } = self.ty;
-        self.passing as u64
+        u64::from(self.passing.code())
             | (scalar as u64) << 8
             | u64::from(size) << 16
             | (lane as u64) << 48
             | u64::from(align_log2) << 56
             | u64::from(is_padded) << 61
+            | u64::from(is_signless) << 62
     }
 
     pub(crate) fn from_code(code: u64) -> Option<Self> {
-        use Passing::{ConstPointer, Object, Pointer, Shared, Unknown, Value};
-        let passing =
-            *[Unknown, Value, Pointer, ConstPointer, Shared, Object].get(code as u8 as usize)?;
+        let passing = Passing::from_code(code as u8)?;
         let ty = Type {
             scalar: Scalar::from_code((code >> 8) as u8)?,
             size: (code >> 16) as u32,
             lane: Scalar::from_code((code >> 48) as u8)?,
             align_log2: (code >> 56) as u8 % 32,
-            is_padded: code >> 61 == 1,
+            is_padded: code >> 61 & 1 == 1,
+            is_signless: code >> 62 & 1 == 1,
         };
-        (code >> 62 == 0).then_some(Self { passing, ty })
+        (code >> 63 == 0).then_some(Self { passing, ty })
     }
 }
 
@@ -174,9 +237,14 @@ impl fmt::Display for Parameter {
         let (scalar, size) = (self.ty.number(), self.ty.size);
         let (before, after) = match self.passing {
             Passing::Unknown => return write!(f, "{size} bytes"),
-            Passing::Object => return f.write_str("an image, sampler or pipe"),
+            Passing::Object => return f.write_str("a pipe, a queue or a special kind of image"),
+            Passing::Sampler => return f.write_str("`sampler_t`"),
+            Passing::Image { kind, write } => {
+                let access = if write { "write_only" } else { "read_only" };
+                return write!(f, "`{access} {}`", kind.name());
+            }
             Passing::Value => ("", ""),
-            Passing::Pointer => ("", "*"),
+            Passing::Pointer | Passing::AnyPointer => ("", "*"),
             Passing::ConstPointer => ("const ", "*"),
             Passing::Shared => ("shared ", "*"),
         };

@@ -12,9 +12,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{
-    Allocation, Attach, DeviceInfo, EventHandle, EventKind, Health, HostAllocation, Language,
-    MemHandle, Modules, Node, PagesHandle, Place, Placement, Priority, Step, StreamHandle,
-    Transfer,
+    Allocation, Attach, DeviceInfo, EventHandle, EventKind, Health, HostAllocation, Images,
+    Language, MapMode, MemHandle, Modules, Node, PagesHandle, Place, Placement, Priority, Step,
+    StreamHandle, Transfer,
 };
 use crate::error::Result;
 
@@ -32,7 +32,7 @@ pub(crate) trait Adapter: Any + Send + Sync {
 
 /// An open device.
 pub(crate) trait Backend:
-    Streams + Allocator + VirtualMemory + Transfers + Modules + Graphs + Any
+    Streams + Allocator + VirtualMemory + Transfers + Images + Modules + Graphs + Any
 {
     fn health(&self) -> &Arc<Health>;
     /// Whether its owner may destroy the context as soon as our last object has been dropped.
@@ -78,6 +78,9 @@ pub(crate) trait Streams: Send + Sync {
     }
 }
 
+/// It may run on a thread of the driver, so it neither blocks nor panics.
+pub(crate) type OnRelease = Box<dyn FnOnce() + Send + Sync>;
+
 /// Memory. What is allocated is ready for every stream; what is freed must be idle.
 pub(crate) trait Allocator {
     fn allocate(&self, bytes: usize, placement: Placement) -> Result<Allocation>;
@@ -93,6 +96,16 @@ pub(crate) trait Allocator {
     /// The memory stays valid, and is borrowed by nothing else, until `unlock_pages`.
     unsafe fn lock_pages(&self, start: NonNull<u8>, bytes: usize) -> Result<HostAllocation>;
     unsafe fn unlock_pages(&self, allocation: HostAllocation) -> Result<()>;
+
+    /// Device memory that is the host's bytes at `start`, and a value to drop once it is idle. The
+    /// bytes stay valid, and are used by nothing else, until `on_release` is called on some thread.
+    /// After an error that is never called, and nothing has the bytes.
+    unsafe fn share_host_memory(
+        self: Arc<Self>,
+        start: NonNull<u8>,
+        bytes: usize,
+        on_release: OnRelease,
+    ) -> Result<(Allocation, Box<dyn Send + Sync>)>;
 }
 
 /// Addresses and physical memory, allocated separately. All sizes and addresses are multiples of
@@ -157,7 +170,7 @@ pub(crate) trait Transfers: Streams {
         _stream: StreamHandle,
         _place: Place,
         _bytes: usize,
-        _writable: bool,
+        _mode: MapMode,
     ) -> Result<Option<NonNull<u8>>> {
         Ok(None)
     }

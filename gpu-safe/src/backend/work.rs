@@ -1,6 +1,6 @@
 //! Descriptions of the work that a stream can be given.
 
-use super::{Captured, Entry, MemHandle, StreamHandle};
+use super::{Captured, Entry, ImagePosition, MemHandle, StreamHandle};
 use crate::error::Result;
 
 /// A byte offset in a device allocation.
@@ -38,8 +38,26 @@ pub(crate) struct Strided {
     pub(crate) start: Address,
     pub(crate) row: usize,
     pub(crate) plane: usize,
-    /// If `start` is a CUDA array, where the copy begins in it: in bytes, rows and planes.
-    pub(crate) in_array: Option<[usize; 3]>,
+    /// If `start` is an image, where the copy begins in it.
+    pub(crate) in_image: Option<ImagePosition>,
+}
+
+impl Strided {
+    /// Whether `extent`, in bytes, rows and planes, is one run of linear memory.
+    pub(crate) fn has_no_gaps(&self, [width, height, depth]: [usize; 3]) -> bool {
+        self.in_image.is_none()
+            && (height == 1 || self.row == width)
+            && (depth == 1 || self.plane == width * height)
+    }
+}
+
+/// What the host does with a map.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum MapMode {
+    Read,
+    ReadWrite,
+    /// It writes every byte before it reads any.
+    Overwrite,
 }
 
 /// The longest pattern that any driver fills with.
@@ -111,6 +129,8 @@ pub(crate) struct Geometry {
     /// The last so many threads along each axis do nothing, and the kernel doesn't see them. Unless
     /// all are zero, there is no `offset` and every [`Argument::Part`] is aligned for the device.
     pub(crate) padding: [u16; 3],
+    /// The driver chooses the block. `block` then has one thread, and there is no padding.
+    pub(crate) is_drivers_block: bool,
 }
 
 impl Geometry {
@@ -126,6 +146,7 @@ impl Geometry {
             cooperative: false,
             dependent: false,
             padding: [0; 3],
+            is_drivers_block: false,
         }
     }
 }

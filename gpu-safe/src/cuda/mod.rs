@@ -2,7 +2,7 @@
 //!
 //! The methods are on the common types and begin with `cuda_`. On an object of another driver each
 //! gives an [`Unsupported`](crate::ErrorKind::Unsupported) error. A handle is valid while its
-//! object lives, and must not be destroyed. The types here come with the Cargo feature `graphics`.
+//! object lives, and must not be destroyed. Most types here come with the Cargo feature `graphics`.
 //!
 //! ```
 //! use gpu_safe::sys::cuda::CUdevice_attribute;
@@ -20,6 +20,7 @@ mod foreign;
 #[cfg(feature = "graphics")]
 mod graphics;
 mod handles;
+mod image;
 
 use std::any::Any;
 use std::sync::Arc;
@@ -32,9 +33,11 @@ pub use graphics::{
 #[cfg(all(feature = "graphics", unix))]
 pub use graphics::{BinarySemaphore, ExternalMemory, TimelineSemaphore};
 
-use crate::Context;
+pub use image::SampledImage;
+
 use crate::backend::cuda::CudaContext;
 use crate::error::{Error, Result, error};
+use crate::{Context, Feature};
 
 fn not_cuda_error() -> Error {
     error!(
@@ -51,6 +54,12 @@ pub(crate) fn as_cuda<T: Any>(object: &dyn Any) -> Result<&T> {
 impl Context {
     pub(crate) fn cuda(&self) -> Result<&CudaContext> {
         as_cuda(&*self.parts().backend)
+    }
+
+    /// The back end, if it is CUDA and has `feature`.
+    fn cuda_with_feature(&self, feature: Feature) -> Result<Arc<CudaContext>> {
+        let cuda = self.shared_cuda()?;
+        self.device().require(feature).map(|()| cuda)
     }
 
     /// The back end of a context that can still be used, for something that outlives the call.

@@ -27,7 +27,7 @@ pub(super) struct Shape {
     pub(super) unplaced: Vec<Option<Unplaced>>,
     /// The most bytes of those temporaries that the user had at once.
     pub(super) live_peak_bytes: usize,
-    /// Whether a rectangle is copied from one of them to another.
+    /// Whether a rectangle is copied between one of them and another or an image.
     pub(super) copies_rectangles: bool,
 }
 
@@ -164,7 +164,8 @@ impl Shape {
             let allowed = needed
                 .saturating_add(needed / 16)
                 .max(ALLOWANCE_FOR_WHOLE_BLOCKS);
-            // OpenCL can't copy every rectangle within one buffer.
+            // OpenCL can't copy every rectangle within one buffer, nor between an image and any
+            // offset.
             if sizes.iter().sum::<usize>() > allowed && !self.copies_rectangles {
                 let packed = packing::into_offsets(&all.lifetimes);
                 if packed.1 <= target.max_shared_block_bytes {

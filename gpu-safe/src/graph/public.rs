@@ -12,7 +12,7 @@ use super::submission::Submission;
 use crate::backend::{Executable, Place};
 use crate::context::Context;
 use crate::error::{Error, Result, error};
-use crate::kernel::Args;
+use crate::kernel::{Args, Expanded, with_list};
 use crate::memory::{Placeholder, Span};
 use crate::order::Deferral;
 use crate::stream::Stream;
@@ -273,9 +273,11 @@ impl Graph {
                 "this graph has nothing to replay: record the work with Graph::update, or call Graph::run each time"
             )
         })?;
-        buffers.lower_all(|loans| {
-            submission.check_loans(&self.context, loans.iter().map(|loan| loan.value))
-        })?;
+        let buffers = buffers.expand();
+        with_list(
+            |list| buffers.push_all(list),
+            |loans| submission.check_loans(&self.context, loans.iter().map(|loan| loan.value)),
+        )?;
         #[allow(unsafe_code)]
         // SAFETY: the first instance was made with `submission`, which keeps its memory alive.
         unsafe {

@@ -224,10 +224,11 @@ impl Recording {
         if !is_self_contained {
             self.temporaries.add_opaque_command(shape.commands.len());
         }
-        shape.copies_rectangles |= matches!(command, Command::Transfer(Transfer::Rect { .. }, _))
-            && accesses
-                .iter()
-                .all(|access| access.span.memory().block().is_none());
+        if let Command::Transfer(Transfer::Rect { dst, src, .. }, _) = &command {
+            let is_unplaced = |access: &&Access<'_>| access.span.memory().block().is_none();
+            let images = usize::from(dst.in_image.or(src.in_image).is_some());
+            shape.copies_rectangles |= accesses.iter().filter(is_unplaced).count() + images == 2;
+        }
         shape.commands.push(CommandShape {
             uses: start..shape.uses.len(),
             is_barrier: !(self.reorders && is_self_contained),

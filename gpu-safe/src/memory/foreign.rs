@@ -23,7 +23,7 @@ impl Context {
         release: Release,
     ) -> Buffer<T> {
         // SAFETY: the caller vouches for the memory and its release.
-        let block = unsafe { Block::adopt(self, place, bytes, None, release) };
+        let block = unsafe { Block::adopt(self, place, bytes, release) };
         Buffer::new(self.adopt_bytes(block, options))
     }
 
@@ -53,7 +53,7 @@ impl Stream {
         release: Release,
     ) -> Buffer<T> {
         // SAFETY: the caller vouches for the memory and its release.
-        let block = unsafe { Block::adopt(self.context(), place, bytes, None, release) };
+        let block = unsafe { Block::adopt(self.context(), place, bytes, release) };
         // Also with no bytes: that work may be using what the release would free.
         self.log_foreign_write(&block);
         Buffer::new(self.context().adopt_bytes(block, options))

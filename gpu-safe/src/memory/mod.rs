@@ -5,6 +5,7 @@ mod buffer;
 mod copy;
 mod foreign;
 mod host;
+mod image;
 mod library_call;
 mod recorder;
 mod rect;
@@ -30,6 +31,11 @@ pub use host::pinned::Pinned;
 #[cfg(feature = "nccl")]
 pub(crate) use host::pool::HostBlock;
 pub(crate) use host::pool::HostPool;
+pub use image::layout::ImageLayout;
+pub use image::owned::Image;
+#[cfg(feature = "graphics")]
+pub(crate) use image::texel::Sealed as HasFormat;
+pub use image::texel::Texel;
 pub(crate) use library_call::LibraryCall;
 pub(crate) use recorder::{KernelRef, Recorder};
 pub use rect::layout::Rect;

@@ -128,6 +128,17 @@ impl<T> Buffer<T> {
     }
 }
 
+impl<T> crate::Image<T> {
+    /// The driver's handle. To use it in work on a queue, see [`Stream::opencl_lend`].
+    ///
+    /// # Errors
+    ///
+    /// [`Unsupported`](ErrorKind::Unsupported) on another driver.
+    pub fn opencl_handle(&self) -> Result<cl_mem> {
+        region_of(self.bytes()).map(|(image, _)| image)
+    }
+}
+
 impl Function {
     /// The driver's handle. Each launch sets all its arguments, so don't set any while another
     /// thread may be launching it.

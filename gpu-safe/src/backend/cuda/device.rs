@@ -104,6 +104,7 @@ fn describe(
         raw.cuSignalExternalSemaphoresAsync.is_some(),
         raw.cuDestroyExternalSemaphore.is_some(),
     ] == [true; 4];
+    let has_arrays = raw.cuArray3DCreate_v2.is_some() && raw.cuTexObjectCreate.is_some();
     let optional = [
         (
             Feature::StreamPriority,
@@ -117,10 +118,8 @@ fn describe(
             Feature::ClusterLaunch,
             raw.cuLaunchKernelEx.is_some() && has(Attribute::CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH),
         ),
-        (
-            Feature::Textures,
-            raw.cuArray3DCreate_v2.is_some() && raw.cuTexObjectCreate.is_some(),
-        ),
+        (Feature::Images, has_arrays),
+        (Feature::Textures, has_arrays),
         (Feature::EglImages, raw.cuGraphicsEGLRegisterImage.is_some()),
         (
             Feature::ExternalMemory,
@@ -171,6 +170,8 @@ fn describe(
         memory_bytes: memory as u64,
         shares_host_memory: has(Attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED),
         has_flat_addresses: true,
+        has_image_handles: true,
+        chooses_blocks: false,
         uuid: Some(bytemuck::cast(uuid.bytes)),
         pci: Some(PciAddress {
             domain: query(Attribute::CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID)? as u32,
@@ -218,7 +219,7 @@ impl Adapter for CudaDevice {
             Language::Portable | Language::Cuda => Toolkit::choose(self.target())
                 .is_ok_and(|toolkit| toolkit.driver_conflict().is_none()),
             Language::Ptx | Language::Binary => true,
-            Language::OpenCl => false,
+            Language::OpenCl | Language::SpirV => false,
         }
     }
 

@@ -84,7 +84,7 @@ fn describe_transfer(transfer: &Transfer) -> Description<'static> {
                 start,
                 row: bytes,
                 plane: bytes,
-                in_array: None,
+                in_image: None,
             };
             Description::Copy(describe_rect(row(dst), row(src), [bytes, 1, 1]))
         }

@@ -2,14 +2,16 @@
 #![allow(unsafe_code)]
 
 use std::ptr::{self, NonNull};
+use std::sync::Arc;
 
 use gpu_sys::cuda::{
-    CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CU_MEMHOSTREGISTER_PORTABLE,
+    CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CU_MEMHOSTREGISTER_DEVICEMAP,
+    CU_MEMHOSTREGISTER_PORTABLE,
 };
 
 use super::CudaContext;
 use crate::backend::{
-    Allocation, Allocator, HostAllocation, MemHandle, Placement, Priority, Streams,
+    Allocation, Allocator, HostAllocation, MemHandle, OnRelease, Placement, Priority, Streams,
 };
 use crate::error::{Result, error, log_failure};
 
@@ -130,5 +132,51 @@ impl Allocator for CudaContext {
     unsafe fn unlock_pages(&self, allocation: HostAllocation) -> Result<()> {
         // SAFETY: `lock_pages` registered this address, and the memory is idle.
         self.release(|cu| unsafe { cu.cuMemHostUnregister(allocation.start.as_ptr().cast()) })
+    }
+
+    unsafe fn share_host_memory(
+        self: Arc<Self>,
+        start: NonNull<u8>,
+        bytes: usize,
+        on_release: OnRelease,
+    ) -> Result<(Allocation, Box<dyn Send + Sync>)> {
+        let (host, mut address) = (start.as_ptr().cast(), 0);
+        let flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
+        // SAFETY: the caller keeps the memory valid until `on_release`, which follows its
+        // unregistering.
+        self.call(|cu| unsafe { cu.cuMemHostRegister_v2(host, bytes, flags) })?;
+        let mut shared = SharedHostMemory {
+            pages: HostAllocation {
+                start,
+                handle: MemHandle(0),
+            },
+            context: self,
+            on_release: None,
+        };
+        // SAFETY: the pages were just registered as mapped, and the other pointer is to a local.
+        (shared.context)
+            .call(|cu| unsafe { cu.cuMemHostGetDevicePointer_v2(&mut address, host, 0) })?;
+        shared.on_release = Some(on_release);
+        let allocation = Allocation {
+            handle: MemHandle(address),
+            host: Some(start),
+        };
+        Ok((allocation, Box::new(shared)))
+    }
+}
+
+/// Registered host memory, which is unregistered when this is dropped.
+struct SharedHostMemory {
+    context: Arc<CudaContext>,
+    pages: HostAllocation,
+    on_release: Option<OnRelease>,
+}
+
+impl Drop for SharedHostMemory {
+    fn drop(&mut self) {
+        // SAFETY: the pages are registered, and this is dropped only when they are idle.
+        let unlocked = unsafe { self.context.unlock_pages(self.pages) };
+        let released = unlocked.map(|()| self.on_release.take().map(|call| call()));
+        log_failure("unlock host memory", released);
     }
 }

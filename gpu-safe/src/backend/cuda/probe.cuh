@@ -3,6 +3,10 @@
 // log2(alignment) << 56 | size << 16 | scalar << 8 | passing, as `Parameter::code` has it.
 struct __half;
 struct __nv_bfloat16;
+struct gpu_half;
+struct gpu_bf16;
+enum gpu_sampler : unsigned;
+template <int, bool> struct gpu_image;
 template <class> struct __gpu_safe_shared;
 
 namespace __gpu_safe {
@@ -33,7 +37,9 @@ __GPU_SAFE_FAMILY(unsigned long, ulong, sizeof(long) == 8 ? 8 : 6)
 __GPU_SAFE_FAMILY(long long, longlong, 7)
 __GPU_SAFE_FAMILY(unsigned long long, ulonglong, 8)
 __GPU_SAFE_SCALAR(::__half, 9)
+__GPU_SAFE_SCALAR(::gpu_half, 9)
 __GPU_SAFE_SCALAR(::__nv_bfloat16, 10)
+__GPU_SAFE_SCALAR(::gpu_bf16, 10)
 __GPU_SAFE_FAMILY(float, float, 11)
 __GPU_SAFE_FAMILY(double, double, 12)
 __GPU_SAFE_SCALAR(char, 13)
@@ -50,6 +56,8 @@ template <class _T> struct parameter<const volatile _T*> : code<_T, 3> {};
 template <class _T> struct parameter<_T&> : parameter<_T*> {};
 template <class _T> struct parameter<::__gpu_safe_shared<_T>> : code<_T, 4> {};
 
+template <> struct parameter<::gpu_sampler> : code<::gpu_sampler, 6> {};
+template <int _K, bool _W> struct parameter<::gpu_image<_K, _W>> : code<::gpu_image<_K, _W>, 16 + 2 * _K + _W> {};
 template <class... _A> __device__ list<parameter<_A>::value...> of(void (*)(_A...));
 }
 

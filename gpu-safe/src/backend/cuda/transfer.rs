@@ -8,7 +8,8 @@ use gpu_sys::cuda::{CUDA_MEMCPY3D, CUarray, CUdeviceptr, CUmemorytype};
 
 use super::CudaContext;
 use crate::backend::{
-    Address, Attach, Backend, Pattern, Place, StreamHandle, Strided, Transfer, Transfers,
+    Address, Attach, Backend, ImageKind, ImagePosition, Pattern, Place, StreamHandle, Strided,
+    Transfer, Transfers,
 };
 use crate::error::{Result, error};
 
@@ -25,14 +26,10 @@ pub(super) fn fill_value(pattern: &Pattern) -> u32 {
     }
 }
 
-pub(super) fn describe_rect(
-    dst: Strided,
-    src: Strided,
-    [width, height, depth]: [usize; 3],
-) -> CUDA_MEMCPY3D {
+pub(super) fn describe_rect(dst: Strided, src: Strided, extent: [usize; 3]) -> CUDA_MEMCPY3D {
     let end = |side: Strided| match side.start {
         Address::Host(start) => (CUmemorytype::CU_MEMORYTYPE_HOST, start, 0, null_mut()),
-        Address::Device(place) if side.in_array.is_some() => (
+        Address::Device(place) if side.in_image.is_some() => (
             CUmemorytype::CU_MEMORYTYPE_ARRAY,
             null_mut(),
             0,
@@ -47,10 +44,36 @@ pub(super) fn describe_rect(
     };
     let ((dst_type, dst_host, dst_device, dst_array), (src_type, src_host, src_device, src_array)) =
         (end(dst), end(src));
-    let (to, from) = (
-        dst.in_array.unwrap_or_default(),
-        src.in_array.unwrap_or_default(),
-    );
+    // The layers of an array with one axis are its planes, each of one row.
+    let are_rows_layers = [dst, src].iter().any(|side| {
+        side.in_image
+            .is_some_and(|at| at.kind == ImageKind::LayeredD1)
+    });
+    let axes = |[x, y, z]: [usize; 3]| {
+        if are_rows_layers {
+            [x, z, y]
+        } else {
+            [x, y, z]
+        }
+    };
+    let origin = |side: Strided| {
+        side.in_image.map_or(
+            [0; 3],
+            |ImagePosition {
+                 format,
+                 origin: [x, y, z],
+                 ..
+             }| { axes([x * format.bytes(), y, z]) },
+        )
+    };
+    let plane_rows = |side: Strided| {
+        if are_rows_layers {
+            1
+        } else {
+            side.plane / side.row
+        }
+    };
+    let (to, from, [width, height, depth]) = (origin(dst), origin(src), axes(extent));
     CUDA_MEMCPY3D {
         srcArray: src_array,
         srcXInBytes: from[0],
@@ -64,12 +87,12 @@ pub(super) fn describe_rect(
         srcHost: src_host.cast(),
         srcDevice: src_device,
         srcPitch: src.row,
-        srcHeight: src.plane / src.row,
+        srcHeight: plane_rows(src),
         dstMemoryType: dst_type,
         dstHost: dst_host.cast(),
         dstDevice: dst_device,
         dstPitch: dst.row,
-        dstHeight: dst.plane / dst.row,
+        dstHeight: plane_rows(dst),
         WidthInBytes: width,
         Height: height,
         Depth: depth,

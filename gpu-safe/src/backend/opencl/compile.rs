@@ -5,10 +5,26 @@ use std::ffi::CString;
 use std::sync::Arc;
 
 use super::signature::{self, Probed};
+use super::spirv::SpirvModule;
 use super::standard_headers::STANDARD_HEADERS;
 use super::{ClContext, ClProgram, variant};
-use crate::backend::{Compiled, Dialect, Language, LinkInput, Modules, Unit, Variant};
+use crate::backend::{
+    Compiled, Dialect, Language, LinkInput, Modules, SpecConstant, Unit, Variant,
+};
 use crate::error::{Result, ensure, error};
+
+/// Options are one string, and drivers disagree on quoting.
+fn ensure_words(options: &[String]) -> Result<()> {
+    let is_word =
+        |text: &&String| !text.contains(|c: char| c.is_whitespace() || "\"'\\".contains(c));
+    if let Some(option) = options.iter().find(|option| !is_word(option)) {
+        return Err(error!(
+            InvalidInput,
+            "the OpenCL option {option:?} has a space, quote or backslash: give one option at a time, and use `define` and `include_dir` for values"
+        ));
+    }
+    Ok(())
+}
 
 impl ClContext {
     /// The options for compiling `unit`, once it is known that this device can.
@@ -28,15 +44,7 @@ impl ClContext {
             Unsupported,
             "OpenCL C has no templates"
         );
-        // Options are one string, and drivers disagree on quoting.
-        let is_word =
-            |text: &&String| !text.contains(|c: char| c.is_whitespace() || "\"'\\".contains(c));
-        if let Some(option) = unit.options.iter().find(|option| !is_word(option)) {
-            return Err(error!(
-                InvalidInput,
-                "the OpenCL option {option:?} has a space, quote or backslash: give one option at a time, and use `define` and `include_dir` for values"
-            ));
-        }
+        ensure_words(&unit.options)?;
         let search = |folders: &[String]| folders.iter().map(|it| format!("-I {it}")).collect();
         let words = [
             search(&unit.include_dirs),
@@ -216,6 +224,33 @@ impl Modules for ClContext {
         Ok(Compiled {
             program: Arc::new(program),
             kernels,
+            log,
+            tools: Vec::new(),
+        })
+    }
+
+    #[allow(unsafe_code)]
+    unsafe fn load_spirv(
+        self: Arc<Self>,
+        module: &[u8],
+        constants: &[SpecConstant],
+        options: &[String],
+    ) -> Result<Compiled> {
+        ensure_words(options)?;
+        let (found, options) = (SpirvModule::read(module)?, self.options(false, options)?);
+        constants
+            .iter()
+            .try_for_each(|it| found.check_constant(it))?;
+        ensure!(
+            constants.is_empty() || self.has_version(2, 2),
+            Unsupported,
+            "specialisation constants need OpenCL 2.2"
+        );
+        // SAFETY: `Modules::load_spirv` requires `module` to be whole and valid.
+        let (program, log) = unsafe { ClProgram::from_spirv(self, module, constants, &options)? };
+        Ok(Compiled {
+            program: Arc::new(program),
+            kernels: Some(found.kernels),
             log,
             tools: Vec::new(),
         })

@@ -9,7 +9,9 @@ use once_cell::sync::OnceCell;
 
 use super::in_flight::InFlight;
 use super::{ClDevice, exit};
-use crate::backend::{Backend, Graphs, HandleOwner, Health, Priority, StreamHandle, Streams};
+use crate::backend::{
+    Backend, Graphs, HandleOwner, Health, Priority, Sampler, StreamHandle, Streams,
+};
 use crate::error::{Error, ErrorKind, Result, error, log_failure};
 use crate::process;
 
@@ -25,6 +27,8 @@ pub(crate) struct ClContext {
     failed_command: OnceCell<Error>,
     /// Whether the driver tells when it has deleted a buffer.
     pub(super) reports_deletion: OnceCell<bool>,
+    /// The `cl_sampler`s that have been needed, by [`Sampler::index`].
+    pub(super) samplers: [OnceCell<usize>; Sampler::COUNT],
     _owner: HandleOwner,
 }
 
@@ -49,7 +53,7 @@ fn kind_of(error: gpu_sys::Error) -> ErrorKind {
         Some(CL_OUT_OF_RESOURCES)
             if matches!(
                 error.function(),
-                "clCreateBuffer" | "clEnqueueMigrateMemObjects"
+                "clCreateBuffer" | "clCreateImage" | "clEnqueueMigrateMemObjects"
             ) =>
         {
             ErrorKind::OutOfMemory
@@ -91,6 +95,7 @@ impl ClContext {
             in_flight,
             failed_command: OnceCell::new(),
             reports_deletion: OnceCell::new(),
+            samplers: Default::default(),
             device,
             handle: handle as usize,
             health: Arc::default(),
@@ -163,6 +168,12 @@ impl Drop for ClContext {
             return;
         }
         self.in_flight.clear();
+        for sampler in self.samplers.iter().filter_map(OnceCell::get) {
+            // SAFETY: this is the context's last use of it.
+            log_failure("release a sampler", unsafe {
+                self.release_sampler(*sampler)
+            });
+        }
         if let Some(queue) = self.allocation_queue.take() {
             // SAFETY: only `self` has used the queue.
             log_failure("release a queue", unsafe { self.destroy_stream(queue) });

@@ -34,6 +34,7 @@ pub(crate) struct ClDevice {
     /// The portable prelude and the built-in kernels need 64-bit integers, which the embedded
     /// profile may lack.
     pub(super) has_int64: bool,
+    pub(super) takes_spirv: bool,
     pub(super) quirks: Quirks,
     info: DeviceInfo,
 }
@@ -192,6 +193,8 @@ impl DeviceQuery {
             (has("cl_khr_priority_hints") && version >= (2, 0)).then_some(Feature::StreamPriority),
         );
 
+        let has_images = version >= (1, 2) && self.value(CL_DEVICE_IMAGE_SUPPORT) == Ok(CL_TRUE);
+        features.extend(has_images.then_some(Feature::Images));
         let size = |name| {
             self.value::<cl_ulong>(name)
                 .map(|bytes| usize::try_from(bytes).unwrap_or(usize::MAX))
@@ -244,6 +247,8 @@ impl DeviceQuery {
             shares_host_memory: kind == DeviceKind::Cpu
                 || self.value(CL_DEVICE_HOST_UNIFIED_MEMORY) == Ok(CL_TRUE),
             has_flat_addresses: false,
+            has_image_handles: false,
+            chooses_blocks: true,
             uuid: has("cl_khr_device_uuid")
                 .then(|| self.value(CL_DEVICE_UUID_KHR).ok())
                 .flatten(),
@@ -267,6 +272,11 @@ impl DeviceQuery {
             handle: self.handle as usize,
             version,
             has_compiler,
+            takes_spirv: has_compiler
+                && version >= (2, 1)
+                && self
+                    .text(CL_DEVICE_IL_VERSION)
+                    .is_ok_and(|it| it.contains("SPIR-V")),
             has_int64: self.text(CL_DEVICE_PROFILE)? != "EMBEDDED_PROFILE" || has("cles_khr_int64"),
             quirks,
             info,
@@ -286,6 +296,11 @@ impl ClDevice {
         self.handle as cl_device_id
     }
 
+    pub(super) fn value<T: Pod>(&self, name: cl_device_info) -> Status<T> {
+        let handle = self.id();
+        self.enter(|cl| DeviceQuery { cl, handle }.value(name))
+    }
+
     pub(crate) fn attribute(&self, name: cl_device_info) -> Status<Vec<u8>> {
         let handle = self.id();
         self.enter(|cl| query::list(DeviceQuery { cl, handle }.get(name)))
@@ -302,6 +317,7 @@ impl Adapter for ClDevice {
             Language::Portable => self.has_compiler && self.has_int64,
             Language::OpenCl => self.has_compiler,
             Language::Binary => true,
+            Language::SpirV => self.takes_spirv,
             Language::Cuda | Language::Ptx => false,
         }
     }

@@ -4,7 +4,7 @@
 //! text, its block, the grid's width and whether it has an offset. A launch that ends releases the
 //! first entry with its text and block, which is another's if a different grid has started since.
 //! So a launch here waits for those on other queues that have the same name and block and a
-//! different grid.
+//! different grid. A block that the driver chooses may be any.
 #![allow(unsafe_code)]
 
 use std::collections::BTreeMap;
@@ -16,6 +16,7 @@ use super::ClContext;
 use super::in_flight::InFlight;
 use super::object::ClEvent;
 use super::queue_lists::Ticket;
+use super::range::ANY_BLOCK;
 use crate::error::Result;
 use crate::logging::DeferLogging;
 use crate::sync::lock;
@@ -86,11 +87,11 @@ impl GridOrder {
         for (at, last) in launches
             .iter()
             .enumerate()
-            .filter(|(_, it)| it.block == block)
+            .filter(|(_, it)| it.block == block || [it.block, block].contains(&ANY_BLOCK))
         {
             let is_same_context = last.in_flight.as_ptr() == Arc::as_ptr(&context.in_flight);
             let is_own = is_same_context && last.queue == queue.addr();
-            own = own.or(is_own.then_some(at));
+            own = own.or((is_own && last.block == block).then_some(at));
             if class.is_some() && last.class == class {
                 continue;
             }
@@ -98,7 +99,7 @@ impl GridOrder {
                 continue;
             };
             if is_own {
-                is_mixed = true;
+                is_mixed |= last.block == block;
             } else if is_same_context {
                 // SAFETY: both are alive and of this context, and each launch is flushed below.
                 unsafe { context.enqueue_barrier(queue, event.handle())? };
@@ -152,7 +153,7 @@ impl ClContext {
         };
         let marked = if self.device.quirks.aborts_on_overlapping_grids {
             // SAFETY: the caller keeps the queue alive.
-            unsafe { LIBRARIES.around((self, queue), [0; 3], None, marked) }
+            unsafe { LIBRARIES.around((self, queue), ANY_BLOCK, None, marked) }
         } else {
             marked().map(drop)
         };

@@ -13,7 +13,7 @@ use super::arguments::{Parts, parts, set_arguments, sub_buffers};
 use super::grid_order::{GridClass, GridOrder};
 use super::kernel::ClKernel;
 use super::object::SubBuffer;
-use super::range::Range;
+use super::range::{ANY_BLOCK, Range};
 use super::{ClContext, ClProgram, signature, variant};
 use crate::backend::{
     Adapter, Argument, Attach, Entry, EntryInfo, Geometry, PackedArguments, Program, StreamHandle,
@@ -77,7 +77,12 @@ impl Launcher {
             } else {
                 ptr::null()
             };
-            let (threads, block) = (range.threads.as_ptr(), range.block.as_ptr());
+            let threads = range.threads.as_ptr();
+            let block = if range.block == ANY_BLOCK {
+                ptr::null()
+            } else {
+                range.block.as_ptr()
+            };
             // SAFETY: the caller vouches for the launch, and the driver copies the three arrays.
             unsafe {
                 cl.clEnqueueNDRangeKernel(

@@ -3,6 +3,7 @@
 
 use std::ffi::c_void;
 use std::ptr::{self, NonNull};
+use std::sync::Arc;
 use std::time::Duration;
 
 use gpu_sys::opencl::*;
@@ -11,7 +12,8 @@ use super::latch::CallbackLatch;
 use super::stream::lacks_callbacks;
 use super::{ClContext, query};
 use crate::backend::{
-    Adapter, Allocation, Allocator, DeviceKind, HostAllocation, MemHandle, Placement, VirtualMemory,
+    Adapter, Allocation, Allocator, DeviceKind, HostAllocation, MemHandle, OnRelease, Placement,
+    VirtualMemory,
 };
 use crate::error::{Result, ensure, error, log_failure};
 
@@ -24,6 +26,13 @@ const DELETION_TIMEOUT: Duration = Duration::from_secs(10);
 unsafe extern "system" fn on_buffer_deleted(_buffer: cl_mem, latch: *mut c_void) {
     // SAFETY: the driver calls this once, with what `unlock_pages` gave it.
     unsafe { CallbackLatch::notify(latch) }
+}
+
+/// # Safety
+/// `on_release` is a `Box<OnRelease>` that nothing else has.
+unsafe extern "system" fn call_on_release(_buffer: cl_mem, on_release: *mut c_void) {
+    // SAFETY: the driver calls this once, with what `buffer_over` gave it.
+    unsafe { Box::from_raw(on_release.cast::<OnRelease>())() }
 }
 
 /// One reference to a `cl_mem`, until it is handed on.
@@ -89,6 +98,71 @@ impl ClContext {
         })
     }
 
+    /// On a CPU this flag gives the same memory, and makes the driver allocate it at once.
+    pub(super) fn eager_flags(&self) -> cl_mem_flags {
+        let is_eager = self.device.quirks.aborts_on_late_allocation
+            && self.device.info().kind == DeviceKind::Cpu;
+        if is_eager { CL_MEM_ALLOC_HOST_PTR } else { 0 }
+    }
+
+    /// Drivers allocate at first use. This does it now, so that a full device is this call's error.
+    ///
+    /// # Safety
+    /// `memory` is alive, of this context, and has no contents yet.
+    pub(super) unsafe fn allocate_now(&self, memory: cl_mem) -> Result<()> {
+        if self.device.info().shares_host_memory || !self.has_version(1, 2) {
+            return Ok(());
+        }
+        let (queue, flags) = (
+            self.allocation_queue()?,
+            CL_MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED,
+        );
+        // SAFETY: `self` owns the queue, and the list of one object outlives the call.
+        unsafe {
+            self.call(|cl| {
+                cl.clEnqueueMigrateMemObjects(
+                    queue,
+                    1,
+                    &memory,
+                    flags,
+                    0,
+                    ptr::null(),
+                    ptr::null_mut(),
+                )
+            })?;
+            self.finish(queue)
+        }
+    }
+
+    /// A buffer whose bytes are those at `start`. `on_release` is called when the driver has deleted
+    /// it, and never after an error.
+    ///
+    /// # Safety
+    /// The bytes are valid until then.
+    unsafe fn buffer_over(
+        &self,
+        start: NonNull<u8>,
+        bytes: usize,
+        on_release: OnRelease,
+    ) -> Result<MemHandle> {
+        ensure!(
+            self.reports_deletion()?,
+            Unsupported,
+            "this driver doesn't tell when it has let go of host memory"
+        );
+        // SAFETY: the caller vouches for the bytes. The driver has the box only if it takes the
+        // callback.
+        unsafe {
+            let buffer = self.create_buffer(CL_MEM_USE_HOST_PTR, bytes, start.as_ptr().cast())?;
+            let data = Box::into_raw(Box::new(on_release));
+            self.call(|cl| {
+                cl.clSetMemObjectDestructorCallback(buffer.1, Some(call_on_release), data.cast())
+            })
+            .inspect_err(|_| drop(Box::from_raw(data)))
+            .map(|()| buffer.into_handle())
+        }
+    }
+
     fn reports_deletion(&self) -> Result<bool> {
         extern "system" fn ignore(_buffer: cl_mem, _data: *mut c_void) {}
         let probe = || {
@@ -132,40 +206,15 @@ impl VirtualMemory for ClContext {}
 
 impl Allocator for ClContext {
     fn allocate(&self, bytes: usize, placement: Placement) -> Result<Allocation> {
-        // On a CPU this flag gives the same memory, and makes the driver allocate it at once.
-        let is_eager = self.device.quirks.aborts_on_late_allocation
-            && self.device.info().kind == DeviceKind::Cpu;
-        let flags = if placement == Placement::HostVisible || is_eager {
-            CL_MEM_ALLOC_HOST_PTR
-        } else {
-            0
+        let flags = match placement {
+            Placement::HostVisible => CL_MEM_ALLOC_HOST_PTR,
+            Placement::Device => self.eager_flags(),
         };
         // SAFETY: neither flag asks for a pointer.
         let buffer = unsafe { self.create_buffer(flags, bytes, ptr::null_mut())? };
-        if placement == Placement::Device
-            && !self.device.info().shares_host_memory
-            && self.has_version(1, 2)
-        {
-            // Drivers allocate at first use. Do it now, so that a full device is this call's error.
-            let (queue, flags) = (
-                self.allocation_queue()?,
-                CL_MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED,
-            );
-            // SAFETY: `self` owns the queue, and the list of one buffer outlives the call.
-            unsafe {
-                self.call(|cl| {
-                    cl.clEnqueueMigrateMemObjects(
-                        queue,
-                        1,
-                        &buffer.1,
-                        flags,
-                        0,
-                        ptr::null(),
-                        ptr::null_mut(),
-                    )
-                })?;
-                self.finish(queue)?;
-            }
+        if placement == Placement::Device {
+            // SAFETY: `buffer` owns the handle.
+            unsafe { self.allocate_now(buffer.1)? };
         }
         Ok(Allocation {
             handle: buffer.into_handle(),
@@ -246,5 +295,26 @@ impl Allocator for ClContext {
             "the driver still holds page-locked memory {DELETION_TIMEOUT:?} after its release"
         );
         Ok(())
+    }
+
+    unsafe fn share_host_memory(
+        self: Arc<Self>,
+        start: NonNull<u8>,
+        bytes: usize,
+        on_release: OnRelease,
+    ) -> Result<(Allocation, Box<dyn Send + Sync>)> {
+        // SAFETY: the caller keeps the memory valid until `on_release`.
+        let handle = unsafe { self.buffer_over(start, bytes, on_release)? };
+        let allocation = Allocation { handle, host: None };
+        Ok((allocation, Box::new(SharedHostMemory(self, handle))))
+    }
+}
+
+/// One reference to a buffer over host memory.
+struct SharedHostMemory(Arc<ClContext>, MemHandle);
+
+impl Drop for SharedHostMemory {
+    fn drop(&mut self) {
+        drop(OwnedMem(&self.0, self.1.0 as _));
     }
 }

@@ -9,7 +9,7 @@ use gpu_sys::opencl::*;
 
 use super::kernel::ClKernel;
 use super::{ClContext, ClEntry, query};
-use crate::backend::{Entry, Program};
+use crate::backend::{Entry, Program, SpecConstant};
 use crate::error::{Error, ErrorKind, Result, ensure, error, log_failure};
 
 pub(crate) struct ClProgram {
@@ -46,6 +46,34 @@ impl ClProgram {
     ) -> Result<(Self, String)> {
         // SAFETY: the caller vouches for the image.
         unsafe { Self::with_binary(context, image)? }.build(options)
+    }
+
+    /// # Safety
+    /// `module` is whole and valid SPIR-V.
+    pub(super) unsafe fn from_spirv(
+        context: Arc<ClContext>,
+        module: &[u8],
+        constants: &[SpecConstant],
+        options: &CStr,
+    ) -> Result<(Self, String)> {
+        // SAFETY: the caller vouches for the module, which has the length given.
+        let program = context.call(|cl| unsafe {
+            cl.clCreateProgramWithIL(context.handle(), module.as_ptr().cast(), module.len())
+        });
+        let handle = program.map_err(to_build_error)? as usize;
+        let this = Self { context, handle };
+        for SpecConstant { id, bytes, .. } in constants {
+            // SAFETY: `this` owns the program, and the driver copies so many bytes.
+            this.context.call(|cl| unsafe {
+                cl.clSetProgramSpecializationConstant(
+                    this.handle(),
+                    *id,
+                    bytes.len(),
+                    bytes.as_ptr().cast(),
+                )
+            })?;
+        }
+        this.build(options)
     }
 
     /// Compiles an object for [`link`](Self::link).

@@ -5,7 +5,9 @@ typedef double f64;
 #endif
 #define KERNEL __kernel
 #if __OPENCL_C_VERSION__ >= 120
-#define DEVICE static inline
+// On PoCL, all blocks share a `SHARED` array whose address is only ever given to one function, unless
+// that function is inlined.
+#define DEVICE static inline __attribute__((always_inline))
 #else
 #define DEVICE
 #endif

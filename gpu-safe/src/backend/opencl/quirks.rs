@@ -83,6 +83,8 @@ quirks! {
     /// It can crash if a sub-buffer is deleted while a thread launches a kernel, and PoCL's own
     /// threads delete them. Seen on NVIDIA 580 and PoCL 7.1.
     crashes_on_sub_buffers: Some((Nvidia, _) | (Pocl, 7..)),
+    /// Its kernels write nothing to an image of one 16-bit float. Seen on PoCL 3.1, and not on 6.0.
+    drops_writes_of_one_half: Some((Pocl, ..6)),
     /// `clFinish` doesn't wait for what an earlier `clFlush` has sent. Seen on rusticl 22.3.
     finishes_early: Some((Rusticl, _)),
     /// It refuses callbacks. Seen under Wine 10, which passes on the host driver's name, so a
@@ -105,6 +107,10 @@ quirks! {
     /// A kernel that is called like a built-in function, such as `step`, gets `_cl_` before its
     /// name. Seen on PoCL 3.1.
     renames_kernels: Some((Pocl, _)),
+
+    /// In a copy from an image, it multiplies the buffer's offset by the size of a texel. Seen on
+    /// rusticl 25.0, and not on 22.3.
+    scales_offsets_of_image_copies: Some((Rusticl, 23..)),
 
     // What a driver is known to do, although the specification doesn't promise it.
 

@@ -2,11 +2,15 @@
 
 use crate::backend::Geometry;
 
+/// The block of a launch for which the driver chooses one.
+pub(super) const ANY_BLOCK: [usize; 3] = [0; 3];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Range {
     pub(super) rank: u32,
     pub(super) offset: [usize; 3],
     pub(super) threads: [usize; 3],
+    /// Or [`ANY_BLOCK`].
     pub(super) block: [usize; 3],
 }
 
@@ -18,7 +22,11 @@ impl Range {
             offset: [0, 1, 2]
                 .map(|axis| geometry.offset[axis] + usize::from(geometry.padding[axis])),
             threads: [0, 1, 2].map(|axis| geometry.blocks[axis] * geometry.block[axis]),
-            block: geometry.block,
+            block: if geometry.is_drivers_block {
+                ANY_BLOCK
+            } else {
+                geometry.block
+            },
         }
     }
 

@@ -7,7 +7,7 @@ use gpu_sys::opencl::*;
 
 use super::kernel::ClKernel;
 use super::{ClProgram, query};
-use crate::backend::{KernelInfo, Language, Parameter, Passing, Scalar, Type, Unit};
+use crate::backend::{ImageKind, KernelInfo, Language, Parameter, Passing, Scalar, Type, Unit};
 use crate::error::{ErrorKind, Result};
 
 /// Each scalar's names: OpenCL's own, and the portable prelude's.
@@ -73,6 +73,16 @@ pub(super) fn declared_parameters(kernel: &ClKernel) -> Result<Vec<(Parameter, O
                 query::value(get(CL_KERNEL_ARG_ADDRESS_QUALIFIER))?;
             let qualifiers: cl_kernel_arg_type_qualifier =
                 query::value(get(CL_KERNEL_ARG_TYPE_QUALIFIER))?;
+            if let Some(kind) = ImageKind::ALL.into_iter().find(|kind| kind.name() == name) {
+                let access: cl_kernel_arg_access_qualifier =
+                    query::value(get(CL_KERNEL_ARG_ACCESS_QUALIFIER))?;
+                let write = matches!(
+                    access,
+                    CL_KERNEL_ARG_ACCESS_WRITE_ONLY | CL_KERNEL_ARG_ACCESS_READ_WRITE
+                );
+                let (passing, ty) = (Passing::Image { kind, write }, Type::UNKNOWN);
+                return Ok((Parameter { passing, ty }, None));
+            }
             Ok(parse_parameter(&name, space, qualifiers))
         };
         (0..count).map(describe).collect()
@@ -90,10 +100,8 @@ fn parse_parameter(
     qualifiers: cl_kernel_arg_type_qualifier,
 ) -> (Parameter, Option<String>) {
     let passing = match space {
-        _ if is_image(name)
-            || matches!(name, "sampler_t" | "queue_t")
-            || qualifiers & CL_KERNEL_ARG_TYPE_PIPE != 0 =>
-        {
+        _ if name == "sampler_t" => Passing::Sampler,
+        _ if is_image(name) || name == "queue_t" || qualifiers & CL_KERNEL_ARG_TYPE_PIPE != 0 => {
             Passing::Object
         }
         CL_KERNEL_ARG_ADDRESS_GLOBAL if qualifiers & CL_KERNEL_ARG_TYPE_CONST == 0 => {
@@ -104,7 +112,7 @@ fn parse_parameter(
         _ => Passing::Value,
     };
     let name = match passing {
-        Passing::Object => None,
+        Passing::Object | Passing::Sampler => None,
         Passing::Value => Some(name.to_owned()),
         // With no star, the name is a typedef of the pointer itself.
         _ => Some(name.strip_suffix('*').map_or_else(

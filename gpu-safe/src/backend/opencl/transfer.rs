@@ -6,9 +6,10 @@ use std::ptr::{self, NonNull};
 use gpu_sys::opencl::*;
 
 use super::ClContext;
+use super::image_copy::copy_image;
 use crate::backend::{
-    Address, Attach, MAX_PATTERN, MemHandle, Place, StreamHandle, Streams, Strided, Transfer,
-    Transfers,
+    Address, Attach, MAX_PATTERN, MapMode, MemHandle, Place, StreamHandle, Streams, Strided,
+    Transfer, Transfers,
 };
 use crate::error::{Result, error};
 
@@ -149,9 +150,10 @@ impl Transfers for ClContext {
                     ),
                     (Host(_), Host(_)) => unreachable!("a transfer has an end on the device"),
                 },
-                Transfer::Rect { dst, src, extent } => {
-                    copy_rect(cl, queue, dst, src, extent, event)
-                }
+                Transfer::Rect { dst, src, extent } => match dst.in_image.or(src.in_image) {
+                    Some(at) => copy_image(cl, queue, (dst, src), (at, extent), event),
+                    None => copy_rect(cl, queue, dst, src, extent, event),
+                },
                 Transfer::Fill {
                     dst,
                     ref pattern,
@@ -237,12 +239,12 @@ impl Transfers for ClContext {
         stream: StreamHandle,
         place: Place,
         bytes: usize,
-        writable: bool,
+        mode: MapMode,
     ) -> Result<Option<NonNull<u8>>> {
-        let flags = if writable {
-            CL_MAP_READ | CL_MAP_WRITE
-        } else {
-            CL_MAP_READ
+        let flags = match mode {
+            MapMode::Read => CL_MAP_READ,
+            MapMode::Overwrite if self.has_version(1, 2) => CL_MAP_WRITE_INVALIDATE_REGION,
+            MapMode::ReadWrite | MapMode::Overwrite => CL_MAP_READ | CL_MAP_WRITE,
         };
         let mut start = ptr::null_mut();
         // SAFETY: the core checked the range, and the caller keeps the memory and the queue alive.

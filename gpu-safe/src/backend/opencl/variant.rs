@@ -12,11 +12,11 @@ use gpu_sys::opencl::*;
 
 use super::kernel::ClKernel;
 use super::{ClContext, ClDevice, ClProgram, query};
-use crate::backend::{Adapter, Compiled, DeviceKind, Unit, Variant};
+use crate::backend::{Adapter, Compiled, DeviceKind, Unit, Variant, gpu_std};
 use crate::error::{Result, ensure};
 
 /// Text that changes when the hidden entry points do, for the compile cache's key.
-pub(super) const KEY: &str = concat!("hidden entry points 2\n", include_str!("padded.cl"));
+pub(super) const KEY: &str = concat!("hidden entry points 3\n", include_str!("padded.cl"));
 
 /// Hints may be lost on the way through an entry point, and the required block is copied to it.
 const HARMLESS_ATTRIBUTES: [&str; 3] = [
@@ -47,11 +47,11 @@ fn identifiers(text: &str) -> impl Iterator<Item = &str> + Clone {
 
 /// Whether source may have `__local` variables, for a driver that doesn't tell.
 pub(super) fn may_have_local_variables(text: &str) -> bool {
-    let own = text.replace(include_str!("prelude.cl"), "");
+    let own = (text.replace(include_str!("prelude.cl"), "")).replace(gpu_std::FOR_OPENCL, "");
     identifiers(&own).any(|word| {
         matches!(
             word.trim_matches('_'),
-            "local" | "LOCAL" | "SHARED" | "address_space" | "opencl_local"
+            "local" | "LOCAL" | "SHARED" | "BLOCK_SCRATCH" | "address_space" | "opencl_local"
         )
     })
 }

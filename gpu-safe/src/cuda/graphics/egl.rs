@@ -7,16 +7,18 @@ use std::ptr;
 use std::sync::{Arc, Weak};
 
 use gpu_sys::cuda::{
-    CUDA_ARRAY3D_DESCRIPTOR_v2, CUeglColorFormat, CUeglFrame_v1, CUeglFrameType, CUgraphicsResource,
+    CUDA_ARRAY3D_DESCRIPTOR_v2, CUarray_format, CUeglColorFormat, CUeglFrame_v1, CUeglFrameType,
+    CUgraphicsResource,
 };
 
 use super::egl_formats::subsampling;
-use super::object::DriverObject;
-use super::texel::Format;
 use super::{Array, Texel};
+use crate::backend::ImageFormat;
+use crate::backend::cuda::DriverObject;
+use crate::backend::cuda::{CudaImage, array_format};
 use crate::error::{Rejected, Result, ensure, error};
 use crate::memory::{Block, Release};
-use crate::{Buffer, BufferOptions, Context, Feature};
+use crate::{Buffer, BufferOptions, Context, Feature, Image, ImageLayout};
 
 /// An `EGLImage` that CUDA can use where it is. It needs [`Feature::EglImages`].
 ///
@@ -211,24 +213,20 @@ impl EglImage {
             .cuda
             // SAFETY: the registration keeps the array, and the pointer is to a local.
             .call(|cu| unsafe { cu.cuArray3DGetDescriptor_v2(&mut found, handle) })?;
-        ensure_format::<T>(
-            index,
-            Format {
-                channel: found.Format,
-                channels: found.NumChannels,
-            },
-        )?;
-        let extent = [found.Width, found.Height, found.Depth];
-        // SAFETY: the driver has just told its type and sizes, and the plane is given only once.
-        Ok(Plane::Array(unsafe {
-            Array::from_raw(
-                &self.context,
-                handle,
-                extent,
-                self.registration.clone(),
-                false,
-            )
-        }))
+        ensure_format::<T>(index, found.Format, found.NumChannels)?;
+        let layout = match [found.Width, found.Height, found.Depth] {
+            [width, 0, 0] => ImageLayout::from([width]),
+            [width, height, 0] => [width, height].into(),
+            [width, height, depth] => [width, height.max(1), depth].into(),
+        };
+        let (description, owner) = (layout.describe::<T>()?, self.registration.clone());
+        // SAFETY: the driver has just told its type and sizes, and the registration keeps it.
+        let driver = Arc::new(unsafe { CudaImage::new(handle, description, owner) });
+        Ok(Plane::Array(Array(Image::new(
+            &self.context,
+            driver,
+            false,
+        ))))
     }
 
     fn pitched<T: Texel>(&self, index: usize) -> Result<Plane<T>> {
@@ -250,13 +248,7 @@ impl EglImage {
                 )
             }
         };
-        ensure_format::<T>(
-            index,
-            Format {
-                channel: frame.cuFormat,
-                channels,
-            },
-        )?;
+        ensure_format::<T>(index, frame.cuFormat, channels)?;
         let row =
             frame.pitch as usize / x_subsampling * if index == 0 { 1 } else { channels as usize };
         let ([width, height], pitch) = (
@@ -292,11 +284,18 @@ impl EglImage {
     }
 }
 
-fn ensure_format<T: Texel>(index: usize, found: Format) -> Result<()> {
+fn ensure_format<T: Texel>(index: usize, channel: CUarray_format, channels: u32) -> Result<()> {
+    let is_found = |format: &ImageFormat| {
+        (array_format(*format), format.channels()) == (channel, channels as usize)
+    };
     ensure!(
-        found == T::SEALED_FORMAT,
+        is_found(&T::SEALED_FORMAT),
         InvalidInput,
-        "plane {index} has texels of {found}, not {}",
+        "plane {index} has texels of {}, not {}",
+        ImageFormat::all().find(is_found).map_or_else(
+            || format!("{channels} channels of CUarray_format {:#x}", channel.0),
+            |format| format.to_string()
+        ),
         T::SEALED_FORMAT
     );
     Ok(())

@@ -9,7 +9,7 @@ use gpu_sys::cuda::{
     CUDA_EXTERNAL_MEMORY_HANDLE_DESC_v1, CUexternalMemory, CUexternalMemoryHandleType,
 };
 
-use super::object::DriverObject;
+use crate::backend::cuda::DriverObject;
 use crate::backend::cuda::place_at;
 use crate::error::{Result, ensure};
 use crate::memory::{Release, byte_size, ensure_aligned};

@@ -5,22 +5,22 @@ mod egl;
 mod egl_formats;
 #[cfg(unix)]
 mod external;
-mod object;
 mod resource;
 mod sampling;
 #[cfg(unix)]
 mod semaphore;
 mod surface;
-mod texel;
 mod texture;
 
 pub use array::Array;
 pub use egl::{EglImage, Plane};
 #[cfg(unix)]
 pub use external::ExternalMemory;
-pub use sampling::{Addressing, Filter, Sampling};
+pub use sampling::Sampling;
 #[cfg(unix)]
 pub use semaphore::{BinarySemaphore, TimelineSemaphore};
 pub use surface::{OutSurface, Surface};
-pub use texel::Texel;
 pub use texture::{InTexture, Texture, TextureMemory};
+
+pub use crate::backend::{Addressing, Filter};
+pub use crate::memory::Texel;

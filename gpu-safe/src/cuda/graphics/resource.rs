@@ -5,8 +5,8 @@ use gpu_sys::cuda::{
     CUarray, CUdevice_attribute as Attribute, CUdeviceptr, CUresourcetype,
 };
 
-use super::texel::Format;
-use crate::backend::cuda::address;
+use crate::backend::ImageFormat;
+use crate::backend::cuda::{address, array_format, array_resource};
 use crate::error::{Result, ensure};
 use crate::memory::Span;
 
@@ -20,7 +20,7 @@ fn of_type(kind: CUresourcetype) -> CUDA_RESOURCE_DESC_v1 {
 fn is_array(span: Span<'_>) -> bool {
     span.memory()
         .block()
-        .is_some_and(|block| block.array().is_some())
+        .is_some_and(|block| block.image().is_some())
 }
 
 fn limit(span: Span<'_>, attribute: Attribute) -> Result<usize> {
@@ -44,16 +44,14 @@ fn start(span: Span<'_>) -> Result<CUdeviceptr> {
     Ok(start)
 }
 
-pub(super) fn array(array: CUarray) -> CUDA_RESOURCE_DESC_v1 {
-    let mut resource = of_type(CUresourcetype::CU_RESOURCE_TYPE_ARRAY);
-    resource.res.array.hArray = array;
-    resource
-}
-
 /// All of an array, or of linear memory whose texels have `size` bytes.
-pub(super) fn whole(span: Span<'_>, format: Format, size: usize) -> Result<CUDA_RESOURCE_DESC_v1> {
+pub(super) fn whole(
+    span: Span<'_>,
+    format: ImageFormat,
+    size: usize,
+) -> Result<CUDA_RESOURCE_DESC_v1> {
     if is_array(span) {
-        return Ok(array(span.place().memory.0 as CUarray));
+        return Ok(array_resource(span.place().memory.0 as CUarray));
     }
     let (len, max) = (
         span.bytes() / size,
@@ -70,8 +68,8 @@ pub(super) fn whole(span: Span<'_>, format: Format, size: usize) -> Result<CUDA_
     let mut resource = of_type(CUresourcetype::CU_RESOURCE_TYPE_LINEAR);
     resource.res.linear = CUDA_RESOURCE_DESC_v1_res_linear {
         devPtr: start(span)?,
-        format: format.channel,
-        numChannels: format.channels,
+        format: array_format(format),
+        numChannels: format.channels() as _,
         sizeInBytes: span.bytes(),
     };
     Ok(resource)
@@ -79,7 +77,7 @@ pub(super) fn whole(span: Span<'_>, format: Format, size: usize) -> Result<CUDA_
 
 pub(super) fn pitched(
     span: Span<'_>,
-    format: Format,
+    format: ImageFormat,
     size: usize,
     [width, height]: [usize; 2],
     pitch: usize,
@@ -128,8 +126,8 @@ pub(super) fn pitched(
     let mut resource = of_type(CUresourcetype::CU_RESOURCE_TYPE_PITCH2D);
     resource.res.pitch2D = CUDA_RESOURCE_DESC_v1_res_pitch2D {
         devPtr: start(span)?,
-        format: format.channel,
-        numChannels: format.channels,
+        format: array_format(format),
+        numChannels: format.channels() as _,
         width,
         height,
         pitchInBytes: pitch * size,

@@ -1,39 +1,10 @@
 //! How a texture turns coordinates into values.
 
-use gpu_sys::cuda::{
-    CU_TRSF_NORMALIZED_COORDINATES, CU_TRSF_READ_AS_INTEGER, CUDA_TEXTURE_DESC_v1, CUaddress_mode,
-    CUfilter_mode,
-};
+use gpu_sys::cuda::CUDA_TEXTURE_DESC_v1;
 
-use super::texel::Format;
-use crate::error::{Result, ensure};
-
-/// What a texture gives for a coordinate outside it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Addressing {
-    /// The nearest texel on its edge.
-    #[default]
-    Clamp,
-    /// Zero.
-    Border,
-    /// The texture repeats. It needs normalised coordinates.
-    Wrap,
-    /// The texture repeats, reversed every other time. It needs normalised coordinates.
-    Mirror,
-}
-
-/// What a texture gives for a coordinate between the centres of texels, which are at halves.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Filter {
-    /// The texel that the coordinate is in.
-    #[default]
-    Nearest,
-    /// A blend of the neighbours, with weights of 8 bits. It needs float texels or normalised
-    /// reads.
-    Linear,
-}
+use crate::backend::cuda::describe_sampling;
+use crate::backend::{Addressing, ChannelType, Filter, ImageFormat, Sampler};
+use crate::error::{Result, ensure, error};
 
 /// Settings for a [`Texture`](super::Texture).
 ///
@@ -94,7 +65,11 @@ impl Sampling {
 
     /// The driver's descriptor. Settings that the driver would silently ignore are refused.
     /// `is_linear` is for linear memory, which is only read by index.
-    pub(super) fn describe(self, format: Format, is_linear: bool) -> Result<CUDA_TEXTURE_DESC_v1> {
+    pub(super) fn describe(
+        self,
+        format: ImageFormat,
+        is_linear: bool,
+    ) -> Result<CUDA_TEXTURE_DESC_v1> {
         let Self {
             addressing,
             filter,
@@ -106,42 +81,29 @@ impl Sampling {
             InvalidInput,
             "a texture over linear memory is read by index, with no addressing or filter: use Texture::pitched or an array"
         );
+        let read = match normalized_reads {
+            true => format.normalized().ok_or_else(|| {
+                error!(
+                    InvalidInput,
+                    "normalised reads take integers of 8 or 16 bits, not {format}"
+                )
+            })?,
+            false => format,
+        };
         ensure!(
-            !normalized_reads || format.can_normalize(),
-            InvalidInput,
-            "normalised reads take integers of 8 or 16 bits, not {format}"
-        );
-        ensure!(
-            filter == Filter::Nearest || normalized_reads || format.is_float(),
+            filter == Filter::Nearest || read.channel_type().read_as() == ChannelType::F32,
             InvalidInput,
             "a linear filter gives floats, so {format} needs normalised reads"
         );
-        ensure!(
-            normalized_coordinates
-                || !addressing
-                    .iter()
-                    .any(|axis| matches!(axis, Addressing::Wrap | Addressing::Mirror)),
-            InvalidInput,
-            "Addressing::Wrap and Addressing::Mirror need normalised coordinates"
-        );
-        let flag = |is_set, flag| if is_set { flag } else { 0 };
-        Ok(CUDA_TEXTURE_DESC_v1 {
-            addressMode: addressing.map(|axis| match axis {
-                Addressing::Clamp => CUaddress_mode::CU_TR_ADDRESS_MODE_CLAMP,
-                Addressing::Border => CUaddress_mode::CU_TR_ADDRESS_MODE_BORDER,
-                Addressing::Wrap => CUaddress_mode::CU_TR_ADDRESS_MODE_WRAP,
-                Addressing::Mirror => CUaddress_mode::CU_TR_ADDRESS_MODE_MIRROR,
-            }),
-            filterMode: match filter {
-                Filter::Nearest => CUfilter_mode::CU_TR_FILTER_MODE_POINT,
-                Filter::Linear => CUfilter_mode::CU_TR_FILTER_MODE_LINEAR,
-            },
-            flags: flag(normalized_coordinates, CU_TRSF_NORMALIZED_COORDINATES)
-                | flag(
-                    !normalized_reads && !format.is_float(),
-                    CU_TRSF_READ_AS_INTEGER,
-                ),
-            ..Default::default()
-        })
+        for axis in addressing {
+            let sampler = Sampler::new().normalized_coordinates(normalized_coordinates);
+            sampler.addressing(axis).validate()?;
+        }
+        Ok(describe_sampling(
+            read,
+            addressing,
+            filter,
+            normalized_coordinates,
+        ))
     }
 }

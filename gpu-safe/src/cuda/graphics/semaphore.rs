@@ -12,7 +12,7 @@ use gpu_sys::cuda::{
     CUexternalSemaphoreHandleType as Kind, CUstream,
 };
 
-use super::object::DriverObject;
+use crate::backend::cuda::DriverObject;
 use crate::error::Result;
 use crate::{Context, Feature, Loans, Stream};
 

@@ -5,10 +5,13 @@ use std::marker::PhantomData;
 
 use gpu_sys::cuda::CUsurfObject;
 
-use super::object::DriverObject;
-use super::{Array, Texel, resource};
+use super::{Array, Texel};
+use crate::backend::cuda::CudaImage;
+use crate::cuda::as_cuda;
 use crate::error::Result;
-use crate::kernel::{Bind, Declare, Declared, Lower, Lowered, Value};
+use crate::kernel::{
+    Bind, Declare, Declared, Lower, Lowered, Object, Sink, Value, holds_its_argument,
+};
 
 /// An [`Array`] as a kernel's `cudaSurfaceObject_t`, to write and read. See [`Array::surface`].
 pub struct Surface<'a, T> {
@@ -32,23 +35,9 @@ impl<T: Texel> Array<T> {
     ///
     /// Only [those that any call can give](crate::ErrorKind#errors-that-any-call-can-give).
     #[doc(alias = "cuSurfObjectCreate")]
-    #[allow(unsafe_code)]
     pub fn surface(&mut self) -> Result<Surface<'_, T>> {
         self.context().parts().health.check()?;
-        let (resource, mut surface) = (resource::array(self.handle()), 0);
-        // SAFETY: the array outlives its surface, the pointers are to locals, and
-        // `cuSurfObjectDestroy` destroys what `cuSurfObjectCreate` makes.
-        let create = || unsafe {
-            DriverObject::new(
-                &self.objects.owner.cuda,
-                |cu| {
-                    cu.cuSurfObjectCreate(&mut surface, &resource)
-                        .map(|()| surface)
-                },
-                |cu, surface| cu.cuSurfObjectDestroy(surface),
-            )
-        };
-        let handle = self.objects.surface.get_or_try_init(create)?.handle;
+        let handle = *as_cuda::<CudaImage>(self.0.driver())?.surface()?;
         Ok(Surface {
             array: self,
             handle,
@@ -67,15 +56,17 @@ macro_rules! arguments {
     ($($form:ty),*) => {$(
         impl<'a, 's, T: Texel> Lower for $form {
             fn lower(&self) -> Lowered<'_> {
-                let value = Value::Object { handle: Ok(&self.handle), access: self.array.bytes().write(), owner: None };
+                let value = Value::Object { object: Object::Handle(&self.handle), access: self.array.bytes().write(), owner: None };
                 Lowered::object::<Surface<'_, T>>(value, true)
             }
         }
 
         impl<'a, 's, T: Texel, const AXES: usize> Bind<$form> for OutSurface<T, AXES> {
-            fn bind<'b>(argument: &'b $form) -> Lowered<'b> {
+            holds_its_argument!($form);
+
+            fn bind<'b>(argument: &'b $form, sink: &mut impl Sink<'b>) -> bool {
                 let reason = "is a surface with another number of axes than its `OutSurface`";
-                if argument.array.axes() == AXES { argument.lower() } else { argument.lower().with_error(reason) }
+                sink.push(if argument.array.axes() == AXES { argument.lower() } else { argument.lower().with_error(reason) })
             }
         }
     )*};

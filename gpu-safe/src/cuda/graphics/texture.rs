@@ -3,18 +3,18 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::ptr;
 use std::sync::Arc;
 
 use gpu_sys::cuda::{CUDA_RESOURCE_DESC_v1, CUtexObject};
 
-use super::object::DriverObject;
 use super::resource;
-use super::texel::Sealed as _;
 use super::{Array, Sampling, Texel};
+use crate::backend::cuda::DriverObject;
 use crate::error::{Rejected, Result, error};
-use crate::kernel::{Bind, Declare, Declared, Lower, Lowered, Value};
-use crate::memory::{Block, Span};
+use crate::kernel::{
+    Bind, Declare, Declared, Lower, Lowered, Object, Sink, Value, holds_its_argument,
+};
+use crate::memory::{Block, HasFormat as _, Span};
 use crate::{Buffer, Feature, Slice, process};
 
 /// What a [`Texture`] reads: an [`Array`] or a [`Buffer`], owned, borrowed or in an `Arc`, or a
@@ -181,21 +181,12 @@ impl<M: TextureMemory> Texture<M> {
                 let block = span.memory().block().filter(|_| span.bytes() != 0);
                 let block =
                     block.ok_or_else(|| error!(InvalidInput, "a texture can't be empty"))?;
-                let (resource, mut handle) = (describe(span)?, 0);
+                let resource = describe(span)?;
                 let sampling = sampling.describe(M::Texel::SEALED_FORMAT, axes == 0)?;
                 span.memory().context().parts().timelines.reap();
-                // SAFETY: the resource is inside the block, which the object keeps. The pointers
-                // are to locals, and `cuTexObjectDestroy` destroys what `cuTexObjectCreate` makes.
-                let object = unsafe {
-                    DriverObject::new(
-                        &cuda,
-                        |cu| {
-                            cu.cuTexObjectCreate(&mut handle, &resource, &sampling, ptr::null())
-                                .map(|()| handle)
-                        },
-                        |cu, handle| cu.cuTexObjectDestroy(handle),
-                    )?
-                };
+                // SAFETY: the resource is inside the block, which the object keeps.
+                let object = unsafe { DriverObject::texture(&cuda, &resource, &sampling)? };
+                let handle = object.handle;
                 Ok((
                     Arc::new(TextureObject(Some(object), block.clone())),
                     handle,
@@ -242,12 +233,13 @@ impl<M> Texture<M> {
 impl<M: TextureMemory> Lower for &Texture<M> {
     fn lower(&self) -> Lowered<'_> {
         let span = self.memory.span();
-        let handle = (memory_id_of(span) == self.memory_id)
-            .then_some(&self.handle)
-            .ok_or("is a texture whose memory has been replaced: make a new one");
+        let object = match memory_id_of(span) == self.memory_id {
+            true => Object::Handle(&self.handle),
+            false => Object::Refused("is a texture whose memory has been replaced: make a new one"),
+        };
         Lowered::object::<Texture<M>>(
             Value::Object {
-                handle,
+                object,
                 access: span.read(),
                 owner: Some(&self.object),
             },
@@ -263,13 +255,15 @@ impl<T: Texel, const AXES: usize> Declare for InTexture<T, AXES> {
 }
 
 impl<'a, M: TextureMemory, const AXES: usize> Bind<&'a Texture<M>> for InTexture<M::Texel, AXES> {
-    fn bind<'b>(argument: &'b &'a Texture<M>) -> Lowered<'b> {
+    holds_its_argument!(&'a Texture<M>);
+
+    fn bind<'b>(argument: &'b &'a Texture<M>, sink: &mut impl Sink<'b>) -> bool {
         let reason = "is a texture with another number of axes than its `InTexture`, for which linear memory has 0";
-        if argument.axes == AXES {
+        sink.push(if argument.axes == AXES {
             argument.lower()
         } else {
             argument.lower().with_error(reason)
-        }
+        })
     }
 }
 

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 
 use super::input::Input;
 use super::object::{Object, Objects, fingerprint};
-use crate::backend::Dialect;
 use crate::backend::cuda::offline::{self, Built, DIALECT, OfflineCompiler, kernels_of};
+use crate::backend::{Dialect, gpu_std};
 use crate::error::{Result, error};
 use crate::kernel::disk_cache::entry::CacheEntry;
 
@@ -104,8 +104,8 @@ pub trait Program {
 pub fn compile_with(program: &dyn Program, input: &Input) -> Result<Objects> {
     let dialect = Dialect {
         takes_headers: false,
-        // The host's compiler has the real ones.
-        standard_headers: &[],
+        // The host's compiler has the real C headers.
+        standard_headers: &[(gpu_std::NAME, gpu_std::FOR_CUDA)],
         ..DIALECT
     };
     let prepared = input.source_to_compile().prepare(&dialect, &[])?;

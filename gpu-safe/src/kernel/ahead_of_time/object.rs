@@ -67,9 +67,11 @@ impl Object {
 
 fn describe(Parameter { passing, ty }: &Parameter) -> String {
     let passing = match passing {
-        Passing::Unknown | Passing::Object => return "_".to_owned(),
+        Passing::Unknown | Passing::Object | Passing::Sampler | Passing::Image { .. } => {
+            return "_".to_owned();
+        }
         Passing::Value => "",
-        Passing::Pointer => "*mut ",
+        Passing::Pointer | Passing::AnyPointer => "*mut ",
         Passing::ConstPointer => "*const ",
         Passing::Shared => "shared ",
     };

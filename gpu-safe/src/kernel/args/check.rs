@@ -1,7 +1,8 @@
 //! Whether an argument is compatible with a kernel's parameter.
 
 use super::lower::Lowered;
-use crate::backend::{Parameter, Passing, Scalar, Type};
+use crate::backend::{PORTABLE_IMAGE_BYTES, Parameter, Passing, Scalar, Type};
+use crate::device::Device;
 use crate::error::{Result, ensure};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -17,8 +18,10 @@ pub(in crate::kernel) enum CheckLevel {
 /// The bytes that a parameter itself takes, or zero if that is unknown.
 fn parameter_size(parameter: Parameter) -> u32 {
     match parameter.passing {
-        Passing::Unknown | Passing::Value => parameter.ty.size,
-        Passing::Pointer | Passing::ConstPointer => 8,
+        Passing::Unknown | Passing::Value | Passing::Sampler | Passing::Image { .. } => {
+            parameter.ty.size
+        }
+        Passing::Pointer | Passing::ConstPointer | Passing::AnyPointer => 8,
         // Only CUDA reports sizes without kinds, and there a shared array is passed as a 32-bit
         // offset.
         Passing::Shared => 4,
@@ -43,18 +46,30 @@ fn same_scalar(wanted: Type, given: Type) -> bool {
     }
     // Either side may hold 16-bit floats as integers. So turning on `half` breaks no such launch.
     wanted.scalar == given.scalar
+        || wanted.is_signless && wanted.scalar == given.scalar.without_sign()
         || matches!(
             (wanted.scalar, given.scalar),
             (Other, _) | (_, Other) | (Byte, I8 | U8) | (F16 | Bf16, U16) | (U16 | I16, F16 | Bf16)
         )
 }
 
+/// Whether the parameter could be a CUDA texture or surface object.
+pub(in crate::kernel) fn is_image_handle(
+    Parameter { passing, ty }: Parameter,
+    device: &Device,
+) -> bool {
+    let is_word =
+        passing == Passing::Unknown || passing == Passing::Value && ty.scalar == Scalar::U64;
+    device.info().has_image_handles && is_word && ty.size == 8
+}
+
 pub(in crate::kernel) fn is_compatible(
     wanted: Parameter,
     given: Parameter,
     level: CheckLevel,
+    device: &Device,
 ) -> bool {
-    use Passing::{ConstPointer, Pointer, Shared, Unknown, Value};
+    use Passing::{AnyPointer, ConstPointer, Image, Pointer, Sampler, Shared, Unknown, Value};
     let (wanted_size, given_size) = (wanted.ty.size, given.ty.size);
     let same_size = wanted_size == 0 || wanted_size == given_size;
     let elements = same_scalar(wanted.ty, given.ty)
@@ -63,6 +78,21 @@ pub(in crate::kernel) fn is_compatible(
                 && (wanted_size.is_multiple_of(given_size)
                     || given_size.is_multiple_of(wanted_size)));
     match (wanted.passing, given.passing) {
+        (Image { .. }, Image { .. }) if level == CheckLevel::SizeOnly => true,
+        (
+            Image { kind, write },
+            Image {
+                kind: given_kind,
+                write: is_mutable,
+            },
+        ) => {
+            kind == given_kind && (write == is_mutable || is_mutable && level == CheckLevel::Types)
+        }
+        (Unknown, Image { .. }) => [0, 8, PORTABLE_IMAGE_BYTES].contains(&wanted_size),
+        (_, Image { .. }) => is_image_handle(wanted, device),
+        (Sampler, Sampler) => true,
+        (Unknown, Sampler) => [0, 4].contains(&wanted_size),
+        (_, Sampler) => false,
         (Unknown, _) => wanted_size == 0 || wanted_size == parameter_size(given),
         (Shared, Shared) => level == CheckLevel::SizeOnly || elements,
         (Shared, _) | (_, Shared) => false,
@@ -74,7 +104,7 @@ pub(in crate::kernel) fn is_compatible(
                 && same_scalar(wanted.ty, given.ty)
                 && !is_integer_for_float(given.ty, wanted.ty)
         }
-        (Pointer, Pointer) | (ConstPointer, ConstPointer) => elements,
+        (Pointer | AnyPointer, Pointer) | (ConstPointer | AnyPointer, ConstPointer) => elements,
         (ConstPointer, Pointer) => elements && level == CheckLevel::Types,
         _ => false,
     }
@@ -94,6 +124,7 @@ pub(in crate::kernel) fn arguments(
     kernel: &str,
     wanted: &[Parameter],
     given: &[Lowered<'_>],
+    device: &Device,
 ) -> Result<()> {
     ensure!(
         wanted.len() == given.len(),
@@ -111,7 +142,8 @@ pub(in crate::kernel) fn arguments(
                     CheckLevel::SizeOnly
                 } else {
                     CheckLevel::Types
-                }
+                },
+                device
             ),
             Signature,
             "kernel `{kernel}` takes {wanted} as argument {number}, but it was given {}",
@@ -133,6 +165,11 @@ fn describe(wanted: Parameter, argument: &Lowered<'_>) -> String {
         (Passing::ConstPointer, _) => format!("&Buffer<{name}>"),
         (Passing::Pointer, _) => format!("&mut Buffer<{name}>"),
         (Passing::Shared, _) => format!("Shared<{name}>"),
+        (Passing::Image { kind, write }, _) => {
+            let borrow = if write { "&mut " } else { "&" };
+            format!("{borrow}Image<{name}>, an {}", kind.name())
+        }
+        (Passing::Sampler, _) => "a Sampler".to_owned(),
         (Passing::Object, _) => {
             format!("{name}: a kernel takes a texture or a surface of an array")
         }

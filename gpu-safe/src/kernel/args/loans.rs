@@ -26,7 +26,7 @@ pub trait LowerLoans<const N: usize> {
 }
 
 /// The memory that another library's work uses: a tuple of up to 12 borrowed buffers, slices or
-/// arrays. What is borrowed mutably may be written.
+/// images. What is borrowed mutably may be written.
 #[diagnostic::on_unimplemented(
     note = "memory is lent in a tuple, also a single buffer: `(&mut x,)`"
 )]
@@ -65,7 +65,9 @@ loans! {
 pub(crate) fn accesses_of<const N: usize>(loans: &impl Loans<N>) -> [Access<'_>; N] {
     loans.lower_loans().map(|loan| match loan.value {
         Value::Memory(access) | Value::Object { access, .. } => access,
-        Value::Bytes(_) | Value::Shared { .. } => unreachable!("a `Loan` is memory"),
+        Value::Bytes(_) | Value::Shared { .. } | Value::Sampler(_) => {
+            unreachable!("a `Loan` is memory")
+        }
     })
 }
 

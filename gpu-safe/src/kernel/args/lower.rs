@@ -1,4 +1,4 @@
-//! Kernel arguments.
+//! One kernel argument.
 #![allow(
     unreachable_pub,
     missing_debug_implementations,
@@ -13,8 +13,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use crate::backend::{Parameter, Passing, Scalar, Type};
-use crate::kernel::launch::fast_path::Packer;
+use crate::backend::{DriverImage, Parameter, Passing, Sampler, Scalar, Type};
 use crate::memory::{Access, Buffer, Frozen, Slice, SliceMut, Span};
 
 /// One argument, with its type reduced to data.
@@ -34,10 +33,10 @@ pub struct Lowered<'a> {
 pub(crate) enum Value<'a> {
     Bytes(&'a [u8]),
     Memory(Access<'a>),
-    /// A handle through which the kernel uses memory; or why it must not be given one.
+    /// Something through which the kernel uses memory.
     /// A graph must hold on to `owner`, unless the memory's block does.
     Object {
-        handle: Result<&'a u64, &'static str>,
+        object: Object<'a>,
         access: Access<'a>,
         owner: Option<&'a Arc<dyn Send + Sync>>,
     },
@@ -45,6 +44,17 @@ pub(crate) enum Value<'a> {
         bytes: usize,
         align: usize,
     },
+    Sampler(Sampler),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Object<'a> {
+    /// A CUDA texture or surface object.
+    Handle(&'a u64),
+    /// With the sampler of a CUDA texture object, if the user has given one.
+    Image(&'a dyn DriverImage, Option<Sampler>),
+    /// Why a kernel must not be given it.
+    Refused(&'static str),
 }
 
 /// Whether `T` is an array of `Lane` with as many elements as one of C's vectors has.
@@ -106,7 +116,7 @@ pub(in crate::kernel) fn type_of<T: 'static>() -> Type {
 
 impl<'a> Lowered<'a> {
     #[inline]
-    fn new<T: 'static>(value: Value<'a>, passing: Passing) -> Self {
+    pub(super) fn new<T: 'static>(value: Value<'a>, passing: Passing) -> Self {
         Self {
             value,
             given: Parameter {
@@ -137,8 +147,8 @@ impl<'a> Lowered<'a> {
 
     /// Makes any launch with this object fail, with the message `why`.
     pub(crate) fn with_error(mut self, why: &'static str) -> Self {
-        if let Value::Object { handle, .. } = &mut self.value {
-            *handle = Err(why);
+        if let Value::Object { object, .. } = &mut self.value {
+            *object = Object::Refused(why);
         }
         self
     }
@@ -168,6 +178,10 @@ pub trait Lower {
 /// | `&Buffer<T>`, `&Frozen<T>`, `Slice<T>` | `const T*`, null if it is empty |
 /// | `&mut Buffer<T>`, `SliceMut<T>`, also of `MaybeUninit<T>` | `T*`, null if it is empty |
 /// | [`Shared<T>`] | `__local T*`, or `LOCAL_ARRAY(T)` in portable source |
+/// | [`&AnyBuffer`](crate::AnyBuffer), `&mut AnyBuffer` | as for its buffer |
+/// | [`&Image<T>`](crate::Image) | `read_only image2d_t` and the like, or `cudaTextureObject_t` |
+/// | `&mut Image<T>` | `write_only` or `read_write image2d_t`, or `cudaSurfaceObject_t` |
+/// | [`Sampler`] | `sampler_t` |
 /// | `&cuda::Texture`, `cuda::Surface` | `cudaTextureObject_t`, `cudaSurfaceObject_t` |
 /// | [`Unchecked`] of any of these | anything of the same size |
 #[diagnostic::on_unimplemented(
@@ -256,114 +270,5 @@ impl<A: Lower> Lower for Unchecked<A> {
             unchecked: true,
             ..self.0.lower()
         }
-    }
-}
-
-pub trait LowerAll {
-    fn push_all<'a>(&'a self, _packer: &mut Packer<'a, '_>) -> bool {
-        false
-    }
-
-    fn lower_all<R>(&self, then: impl FnOnce(&[Lowered<'_>]) -> R) -> R;
-}
-
-/// All arguments of a launch: a tuple of up to 24 [`Arg`]s, or an [`ArgList`].
-#[diagnostic::on_unimplemented(note = "arguments go in a tuple, also a single one: `(&mut x,)`")]
-pub trait Args: LowerAll {}
-
-/// Calls a macro with each length of tuple, as triples of two type names and a variable name.
-macro_rules! for_tuples {
-    ($then:ident) => {
-        for_tuples!($then [] (P0 A0 a0) (P1 A1 a1) (P2 A2 a2) (P3 A3 a3) (P4 A4 a4) (P5 A5 a5) (P6 A6 a6)
-            (P7 A7 a7) (P8 A8 a8) (P9 A9 a9) (P10 A10 a10) (P11 A11 a11) (P12 A12 a12) (P13 A13 a13)
-            (P14 A14 a14) (P15 A15 a15) (P16 A16 a16) (P17 A17 a17) (P18 A18 a18) (P19 A19 a19)
-            (P20 A20 a20) (P21 A21 a21) (P22 A22 a22) (P23 A23 a23));
-    };
-    ($then:ident [$($done:tt)*] $($next:tt $($rest:tt)*)?) => {
-        $then!($($done)*);
-        for_tuples!(@more $then [$($done)*] $($next $($rest)*)?);
-    };
-    (@more $then:ident [$($done:tt)*]) => {};
-    (@more $then:ident [$($done:tt)*] $next:tt $($rest:tt)*) => {
-        for_tuples!($then [$($done)* $next] $($rest)*);
-    };
-}
-pub(in crate::kernel) use for_tuples;
-
-macro_rules! args {
-    ($(($P:ident $A:ident $a:ident))*) => {
-        impl<$($A: Arg),*> Args for ($($A,)*) {}
-
-        impl<$($A: Arg),*> LowerAll for ($($A,)*) {
-            #[inline(always)]
-            fn push_all<'a>(&'a self, _packer: &mut Packer<'a, '_>) -> bool {
-                let ($($a,)*) = self;
-                true $(&& _packer.push($a.lower()))*
-            }
-
-            #[inline]
-            fn lower_all<R>(&self, then: impl FnOnce(&[Lowered<'_>]) -> R) -> R {
-                let ($($a,)*) = self;
-                then(&[$($a.lower()),*])
-            }
-        }
-    };
-}
-
-for_tuples!(args);
-
-/// Arguments whose number or types are known only at run time. Unlike a tuple, it allocates.
-///
-/// ```
-/// # let stream = gpu_safe::Context::global()?.stream()?;
-/// let inputs = [stream.zeros::<f32>(8)?, stream.zeros(8)?];
-/// let mut args = gpu_safe::ArgList::new();
-/// for input in &inputs {
-///     args.push(input).push(input.len() as u32);
-/// }
-/// # Ok::<(), gpu_safe::Error>(())
-/// ```
-#[derive(Default)]
-pub struct ArgList<'a>(Vec<Box<dyn Lower + 'a>>);
-
-impl<'a> ArgList<'a> {
-    /// An empty list.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Adds the next argument.
-    pub fn push(&mut self, argument: impl Arg + 'a) -> &mut Self {
-        self.0.push(Box::new(argument));
-        self
-    }
-}
-
-impl Args for ArgList<'_> {}
-impl Args for &mut ArgList<'_> {}
-
-impl LowerAll for ArgList<'_> {
-    fn lower_all<R>(&self, then: impl FnOnce(&[Lowered<'_>]) -> R) -> R {
-        then(
-            &self
-                .0
-                .iter()
-                .map(|argument| (**argument).lower())
-                .collect::<Vec<_>>(),
-        )
-    }
-}
-
-impl LowerAll for &mut ArgList<'_> {
-    fn lower_all<R>(&self, then: impl FnOnce(&[Lowered<'_>]) -> R) -> R {
-        (**self).lower_all(then)
-    }
-}
-
-impl fmt::Debug for ArgList<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list()
-            .entries(self.0.iter().map(|argument| ((**argument).lower().name)()))
-            .finish()
     }
 }

@@ -4,11 +4,6 @@
 //! It reports no errors of its own: any launch that it can't prove valid takes the general path,
 //! which reports them. Both paths then submit in the same way.
 #![allow(unsafe_code)]
-#![allow(
-    unreachable_pub,
-    missing_debug_implementations,
-    reason = "sealed traits name this type"
-)]
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
@@ -19,7 +14,7 @@ use crate::backend::PackedArguments;
 use crate::context::Context;
 use crate::error::Result;
 use crate::kernel::args::check::digest;
-use crate::kernel::{Function, Grid, Lowered, Value};
+use crate::kernel::{Function, Grid, Lowered, Sink, Value};
 use crate::order::{Enqueue, Mode, Use};
 use crate::stream::Stream;
 
@@ -29,7 +24,7 @@ const MAX_ARGUMENTS: usize = 24;
 const MAX_PARAMETERS: usize = 2 * MAX_ARGUMENTS;
 
 /// Puts arguments, which are borrowed for `'a`, into the form that drivers take.
-pub struct Packer<'a, 'b> {
+pub(super) struct Packer<'a, 'b> {
     context: &'b Context,
     /// Of the arguments so far; see [`digest`].
     types: u64,
@@ -45,10 +40,13 @@ pub struct Packer<'a, 'b> {
     uses: &'b mut [MaybeUninit<Use<'a>>; MAX_ARGUMENTS],
 }
 
-impl<'a> Packer<'a, '_> {
+impl<'a> Sink<'a> for Packer<'a, '_> {
     /// Adds an argument, or gives false if the launch needs the general path.
     #[inline(always)]
-    pub(in crate::kernel) fn push(&mut self, argument: Lowered<'a>) -> bool {
+    fn push(&mut self, argument: Lowered<'a>) -> bool {
+        if self.count + 2 > MAX_PARAMETERS || self.use_count == MAX_ARGUMENTS {
+            return false;
+        }
         self.types = digest(self.types, &argument);
         match argument.value {
             Value::Bytes(bytes) => self.push_value(bytes.as_ptr().cast(), bytes.len()),
@@ -68,14 +66,16 @@ impl<'a> Packer<'a, '_> {
                 self.offsets |= span.place().offset;
                 self.push_word(span.place().memory.0 + span.place().offset as u64);
             }
-            Value::Object { .. } | Value::Shared { .. } => return false,
+            Value::Object { .. } | Value::Shared { .. } | Value::Sampler(_) => return false,
         }
         if let Some(length) = argument.length {
             self.push_word(length);
         }
         true
     }
+}
 
+impl Packer<'_, '_> {
     #[inline(always)]
     fn push_value(&mut self, value: *const c_void, size: usize) {
         self.values[self.count].write(value);

@@ -9,7 +9,7 @@ use crate::backend::{Entry, EntryInfo, Parameter, Variant};
 use crate::error::{Result, ensure, error};
 use crate::kernel::args::check;
 use crate::kernel::args::lower::Lowered;
-use crate::kernel::{Args, Grid, Module};
+use crate::kernel::{Args, Expanded, Grid, Module, with_list};
 use crate::stream::Stream;
 
 /// A kernel of a [`Module`]. It takes any existing kernel as it is, and each launch is unsafe.
@@ -123,6 +123,7 @@ impl Function {
     ) -> Result<()> {
         let (grid, accepted) = (grid.into(), self.0.accepted.load(Ordering::Relaxed));
 
+        let args = args.expand();
         // SAFETY: the caller promises that the kernel is sound with these arguments, and both paths
         // compare them with its parameters.
         unsafe {
@@ -130,10 +131,13 @@ impl Function {
                 args.push_all(packer)
             })
             .unwrap_or_else(|| {
-                args.lower_all(|args| {
-                    self.check_arguments(args)?;
-                    self.launch_lowered(stream, grid, args)
-                })
+                with_list(
+                    |list| args.push_all(list),
+                    |args| {
+                        self.check_arguments(args)?;
+                        self.launch_lowered(stream, grid, args)
+                    },
+                )
             })
         }
     }
@@ -178,10 +182,9 @@ impl Function {
     fn check_arguments(&self, args: &[Lowered<'_>]) -> Result<()> {
         let digest = args.iter().fold(0, check::digest);
         if self.0.accepted.load(Ordering::Relaxed) != digest {
-            self.0
-                .parameters
-                .iter()
-                .try_for_each(|wanted| check::arguments(self.name(), wanted, args))?;
+            self.0.parameters.iter().try_for_each(|wanted| {
+                check::arguments(self.name(), wanted, args, self.module().context().device())
+            })?;
             self.0.accepted.store(digest, Ordering::Relaxed);
         }
         Ok(())

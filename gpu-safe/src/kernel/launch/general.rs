@@ -3,17 +3,17 @@
 use smallvec::SmallVec;
 
 use super::slices::Route;
-use crate::backend::{Argument, Geometry, MemHandle, Variant};
+use crate::backend::{Argument, Feature, Geometry, ImageRequest, MemHandle, Passing, Variant};
 use crate::context::Context;
-use crate::error::{Error, ErrorKind, Result, error};
-use crate::kernel::args::lower::{Lowered, Value};
+use crate::error::{Error, ErrorKind, Result, ensure, error};
+use crate::kernel::args::check::is_image_handle;
+use crate::kernel::args::list::INLINE_ARGUMENTS;
+use crate::kernel::args::lower::{Lowered, Object, Value};
 use crate::kernel::{Function, Grid};
 use crate::memory::{Access, KernelAccess};
 use crate::order::{Enqueue, Mode, Use};
 use crate::stream::Stream;
 
-/// A launch of up to this many arguments, each perhaps with a length, allocates nothing.
-const INLINE_ARGUMENTS: usize = 24;
 /// Enough for any vector load from a shared array.
 const SHARED_ALIGNMENT: usize = 16;
 
@@ -92,7 +92,7 @@ impl Function {
                     })
                 }
                 Value::Object {
-                    handle,
+                    object,
                     access,
                     owner,
                 } => {
@@ -100,16 +100,24 @@ impl Function {
                         return Err(self.buffer_error(access, at + 1));
                     }
                     stream.admit(access.span)?;
-                    let handle = handle.map_err(|why| {
-                        self.launch_error(error!(InvalidInput, "argument {} {why}", at + 1))
-                    })?;
+                    let bytes = (self.object_bytes(object, access.write, arguments.len(), at + 1))
+                        .map_err(|error| self.launch_error(error))?;
                     stream
                         .recorder()
                         .zip(owner)
                         .map_or(Ok(()), |(recorder, owner)| {
                             recorder.keep_alive(owner.clone())
                         })?;
-                    arguments.push(Argument::Bytes(bytemuck::bytes_of(handle)))
+                    arguments.push(Argument::Bytes(bytes))
+                }
+                Value::Sampler(sampler) => {
+                    device.require(Feature::Images)?;
+                    let sampler = sampler
+                        .validate()
+                        .map_err(|error| self.launch_error(error))?;
+                    arguments.push(Argument::Bytes(
+                        timeline.backend().sampler_argument(sampler)?,
+                    ))
                 }
                 Value::Shared { bytes, align } => {
                     arguments.push(reserve_shared(&mut shared_bytes, bytes, align))
@@ -168,6 +176,41 @@ impl Function {
                     .launch(timeline.handle(), &geometry, &arguments, event)
             }
             .map_err(|error| self.driver_error(error, geometry.block.iter().product()))
+        })
+    }
+
+    /// The value for the parameter with this index. Errors call it argument `number`.
+    fn object_bytes<'a>(
+        &self,
+        object: Object<'a>,
+        is_mutable: bool,
+        parameter: usize,
+        number: usize,
+    ) -> Result<&'a [u8]> {
+        let (image, sampler) = match object {
+            Object::Handle(handle) => return Ok(bytemuck::bytes_of(handle)),
+            Object::Refused(why) => return Err(error!(InvalidInput, "argument {number} {why}")),
+            Object::Image(image, sampler) => (image, sampler),
+        };
+        let wanted = self
+            .0
+            .parameters
+            .as_ref()
+            .and_then(|all| all.get(parameter));
+        let is_handle =
+            wanted.is_some_and(|it| is_image_handle(*it, self.module().context().device()));
+        ensure!(
+            sampler.is_none() || is_handle || wanted.is_none(),
+            Signature,
+            "argument {number} is a texture object, and portable source takes the image and a Sampler apart"
+        );
+        image.argument(ImageRequest {
+            write: match wanted.map(|it| it.passing) {
+                Some(Passing::Image { write, .. }) => write,
+                _ => is_mutable,
+            },
+            sampler: sampler.unwrap_or_default(),
+            is_handle,
         })
     }
 

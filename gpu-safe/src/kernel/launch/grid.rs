@@ -14,7 +14,7 @@ const MAX_PADDED_SIDE: usize = i32::MAX as usize - 2 * u16::MAX as usize;
 ///
 /// With no block given, one is chosen from the kernel's occupancy, and the grid is **rounded up**
 /// to whole blocks, so the kernel must test its index. Kernels from
-/// [`Source::opencl`](crate::Source::opencl) or an OpenCL binary see exactly the threads asked for,
+/// [`Source::opencl`](crate::Source::opencl), SPIR-V or an OpenCL binary see exactly the threads asked for,
 /// as OpenCL has it.
 ///
 /// A grid with no threads launches nothing.
@@ -33,6 +33,8 @@ pub struct Grid {
     size: [usize; 3],
     counts_blocks: bool,
     block: Option<[usize; 3]>,
+    /// Set only with no `block`.
+    leaves_block_to_driver: bool,
     offset: [usize; 3],
     pub(in crate::kernel) shared_bytes: usize,
     cluster: Option<[usize; 3]>,
@@ -56,6 +58,7 @@ impl<const N: usize> From<[usize; N]> for Grid {
             size,
             counts_blocks: false,
             block: None,
+            leaves_block_to_driver: false,
             offset: [0; 3],
             shared_bytes: 0,
             cluster: None,
@@ -82,6 +85,21 @@ impl Grid {
         Self {
             rank: self.rank.max(N),
             block: Some(pad_axes(block, 1)),
+            leaves_block_to_driver: false,
+            ..self
+        }
+    }
+
+    /// Lets OpenCL's driver choose the block, as a null local size does. Any kernel then gets exactly
+    /// the threads asked for, of which there may be as many as [blocks](crate::Limits::max_blocks).
+    ///
+    /// It changes nothing if the grid or the kernel names a block, nor on CUDA, where the usual block
+    /// is already the driver's suggestion.
+    #[must_use]
+    #[doc(alias = "local_work_size")]
+    pub fn driver_block(self) -> Self {
+        Self {
+            leaves_block_to_driver: self.block.is_none(),
             ..self
         }
     }
@@ -136,6 +154,7 @@ impl Grid {
         exact: bool,
     ) -> Option<(usize, usize)> {
         let has_extras = self.offset[0] != 0
+            || self.leaves_block_to_driver
             || self.shared_bytes != 0
             || self.cluster.is_some()
             || self.cooperative;
@@ -179,6 +198,9 @@ impl Grid {
         {
             self.check_extras(device, kernel, shared_bytes)?;
         }
+        let is_drivers_block = self.leaves_block_to_driver
+            && kernel.required_block.is_none()
+            && device.info().chooses_blocks;
         let block = match (self.block, kernel.required_block) {
             (Some(given), Some(required)) => {
                 ensure!(
@@ -189,6 +211,7 @@ impl Grid {
                 given
             }
             (Some(block), None) | (None, Some(block)) => block,
+            (None, None) if is_drivers_block => [1; 3],
             (None, None) => self.choice(device, kernel).block(exact),
         };
         let (max_block, max_threads, max_blocks) = (
@@ -255,6 +278,7 @@ impl Grid {
             cooperative,
             dependent: false,
             padding: [0; 3],
+            is_drivers_block,
         }))
     }
 
@@ -321,6 +345,7 @@ impl Grid {
     ) -> bool {
         self.block.or(kernel.required_block).is_none()
             && self.offset == [0; 3]
+            && !self.leaves_block_to_driver
             && self.size.iter().all(|side| *side <= MAX_PADDED_SIDE)
             && self.choice(device, kernel).divides_badly()
     }

@@ -6,5 +6,6 @@ pub(super) mod fast_path;
 pub(super) mod function;
 pub(super) mod general;
 pub(super) mod grid;
+pub(super) mod signature;
 mod slices;
 pub(super) mod typed;

@@ -1,205 +1,22 @@
 //! Kernels with a declared signature, whose launches are safe.
-#![allow(
-    unreachable_pub,
-    missing_debug_implementations,
-    reason = "sealed traits name these types"
-)]
-
 use std::any::type_name;
 use std::fmt;
 use std::marker::PhantomData;
 
-use bytemuck::Pod;
-
-use super::fast_path::Packer;
-use crate::backend::{Parameter, Passing};
+use super::signature::{Accepts, Declared, Signature};
 use crate::error::{Result, ensure};
 use crate::kernel::args::check::{CheckLevel, is_compatible};
-use crate::kernel::args::lower::{Lower, Lowered, Value, for_tuples, type_of};
-use crate::kernel::{Function, Grid, Module, Shared};
-use crate::memory::{Buffer, Readable, SliceMut};
+use crate::kernel::args::list::with_list;
+use crate::kernel::{Function, Grid, Module};
 use crate::stream::Stream;
-
-/// In a [`Kernel`]'s signature, an input: the two parameters `const T*` and a `u64` length.
-#[derive(Debug)]
-pub struct In<T>(PhantomData<fn() -> T>);
-
-/// In a [`Kernel`]'s signature, an output that may be read too: `T*` and a `u64` length.
-///
-/// `Out<MaybeUninit<T>>` takes an uninitialised buffer instead, and promises that the kernel reads
-/// only what it has written.
-#[derive(Debug)]
-pub struct Out<T>(PhantomData<fn() -> T>);
 
 /// A kernel whose launches are safe, from [`Module::kernel`].
 ///
-/// `S` is a tuple of up to 24 of [`In<T>`], [`Out<T>`], [`Shared<T>`] and `Pod` values. The crate's
-/// first page has an example.
+/// `S` is a [`Signature`]. The crate's first page has an example.
 pub struct Kernel<S> {
     function: Function,
     signature: PhantomData<fn() -> S>,
 }
-
-/// One kernel parameter that a signature declares, and the name of its Rust type for errors.
-pub struct Declared(Parameter, String);
-
-impl Declared {
-    /// The handle of a texture or a surface, which `O` stands for.
-    pub(crate) fn object<O>() -> Self {
-        Self(
-            Parameter {
-                passing: Passing::Value,
-                ty: type_of::<u64>(),
-            },
-            type_name::<O>().to_owned(),
-        )
-    }
-}
-
-pub trait Declare {
-    fn declare(all: &mut Vec<Declared>);
-}
-
-/// An item of a signature that takes an `A`.
-#[diagnostic::on_unimplemented(message = "a kernel's `{Self}` does not take `{A}`")]
-pub trait Bind<A> {
-    fn bind(argument: &A) -> Lowered<'_>;
-}
-
-impl<T: Pod> Declare for T {
-    fn declare(all: &mut Vec<Declared>) {
-        all.push(Declared(
-            Parameter {
-                passing: Passing::Value,
-                ty: type_of::<T>(),
-            },
-            type_name::<T>().to_owned(),
-        ));
-    }
-}
-
-impl<T: Pod> Bind<T> for T {
-    #[inline]
-    fn bind(argument: &T) -> Lowered<'_> {
-        argument.lower()
-    }
-}
-
-macro_rules! arrays {
-    ($($item:ident: $passing:ident,)*) => {$(
-        impl<T: 'static> Declare for $item<T> {
-            fn declare(all: &mut Vec<Declared>) {
-                let name = format!("{}<{}>", stringify!($item), type_name::<T>());
-                all.push(Declared(Parameter { passing: Passing::$passing, ty: type_of::<T>() }, name.clone()));
-                all.push(Declared(Parameter { passing: Passing::Value, ty: type_of::<u64>() }, format!("the u64 length of {name}")));
-            }
-        }
-    )*};
-}
-
-arrays! {
-    In: ConstPointer,
-    Out: Pointer,
-    Shared: Shared,
-}
-
-#[inline]
-fn with_length<T>(lowered: Lowered<'_>) -> Lowered<'_> {
-    let bytes = match lowered.value {
-        Value::Memory(access) => access.span.bytes(),
-        _ => 0,
-    };
-    Lowered {
-        length: Some((bytes / size_of::<T>()) as u64),
-        ..lowered
-    }
-}
-
-impl<'a, T: Pod, A: Readable<'a, T>> Bind<A> for In<T> {
-    #[inline]
-    fn bind(argument: &A) -> Lowered<'_> {
-        with_length::<T>(Lowered::memory::<T>(argument.peek_span(), false))
-    }
-}
-
-/// A mutable borrow of elements that are exactly `T`.
-#[diagnostic::on_unimplemented(
-    message = "a kernel's `Out<{T}>` takes `&mut Buffer<{T}>` or a `SliceMut`, not `{Self}`"
-)]
-pub trait Exclusive<T>: Lower {}
-
-impl<T: 'static> Exclusive<T> for &mut Buffer<T> {}
-impl<T: 'static> Exclusive<T> for SliceMut<'_, T> {}
-impl<T: 'static> Exclusive<T> for &mut SliceMut<'_, T> {}
-
-impl<T, A: Exclusive<T>> Bind<A> for Out<T> {
-    #[inline]
-    fn bind(argument: &A) -> Lowered<'_> {
-        with_length::<T>(argument.lower())
-    }
-}
-
-impl<T: Pod> Bind<Self> for Shared<T> {
-    #[inline]
-    fn bind(argument: &Self) -> Lowered<'_> {
-        Lowered {
-            length: Some(argument.0 as u64),
-            ..argument.lower()
-        }
-    }
-}
-
-pub trait DeclareAll {
-    fn declare_all() -> Vec<Declared>;
-}
-
-pub trait BindAll<A> {
-    fn push_all<'a>(arguments: &'a A, packer: &mut Packer<'a, '_>) -> bool;
-    fn bind_all<R>(arguments: &A, then: impl FnOnce(&[Lowered<'_>]) -> R) -> R;
-}
-
-/// The signature of a [`Kernel`].
-#[diagnostic::on_unimplemented(
-    note = "a signature is a tuple of `In<T>`, `Out<T>`, `Shared<T>` and `Pod` values"
-)]
-pub trait Signature: DeclareAll {}
-
-/// A [`Signature`] that takes the tuple of arguments `A`: for each `In` something
-/// [`Readable`], for each `Out` a mutable borrow, and for the rest their own type.
-#[diagnostic::on_unimplemented(
-    message = "a kernel with the signature `{Self}` does not take `{A}`"
-)]
-pub trait Accepts<A>: Signature + BindAll<A> {}
-
-macro_rules! signature {
-    ($(($P:ident $A:ident $a:ident))*) => {
-        impl<$($P: Declare),*> Signature for ($($P,)*) {}
-
-        impl<$($P: Declare),*> DeclareAll for ($($P,)*) {
-            fn declare_all() -> Vec<Declared> {
-                let (mut all, items): (_, &[fn(&mut Vec<Declared>)]) = (Vec::new(), &[$($P::declare),*]);
-                items.iter().for_each(|declare| declare(&mut all));
-                all
-            }
-        }
-
-        impl<$($A, $P: Declare + Bind<$A>),*> Accepts<($($A,)*)> for ($($P,)*) {}
-
-        impl<$($A, $P: Bind<$A>),*> BindAll<($($A,)*)> for ($($P,)*) {
-            #[inline(always)]
-            fn push_all<'a>(($($a,)*): &'a ($($A,)*), _packer: &mut Packer<'a, '_>) -> bool {
-                true $(&& _packer.push($P::bind($a)))*
-            }
-
-            #[inline]
-            fn bind_all<R>(($($a,)*): &($($A,)*), then: impl FnOnce(&[Lowered<'_>]) -> R) -> R {
-                then(&[$($P::bind($a)),*])
-            }
-        }
-    };
-}
-
-for_tuples!(signature);
 
 impl Module {
     /// A kernel whose launches are safe. `S` is compared with the real kernel's parameters, as far
@@ -217,8 +34,8 @@ impl Module {
     ///
     /// - stays inside the lengths that it is given and inside its own arrays, and aligns each
     ///   access;
-    /// - changes no memory but its own, those globals, and what it is given as `Out`, `Shared` or a
-    ///   surface;
+    /// - changes no memory but its own, those globals, and what it is given as `Out`, `Shared` an
+    ///   `OutImage` or a surface;
     /// - reaches each barrier with all threads of a block.
     ///
     /// Two things are allowed if they only make values wrong, as they do when a kernel gets a grid
@@ -249,7 +66,12 @@ impl Function {
         );
         for (number, (wanted, Declared(given, rust))) in (1..).zip(wanted.iter().zip(declared)) {
             ensure!(
-                is_compatible(*wanted, *given, CheckLevel::Exact),
+                is_compatible(
+                    *wanted,
+                    *given,
+                    CheckLevel::Exact,
+                    self.module().context().device()
+                ),
                 Signature,
                 "kernel `{name}` takes {wanted} as argument {number}, but it is declared as {rust}"
             );
@@ -266,7 +88,7 @@ impl<S> Kernel<S> {
     ///
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the grid or its shared memory does not
     /// fit the kernel or the device, a buffer is mapped or its
-    /// [`KernelAccess`](crate::KernelAccess) forbids the use, or a texture or surface does not fit
+    /// [`KernelAccess`](crate::KernelAccess) forbids the use, or an image, texture or surface does not fit
     /// the signature; [`Unsupported`](crate::ErrorKind::Unsupported) if the grid needs a feature
     /// that the device lacks; [`WrongContext`](crate::ErrorKind::WrongContext) for a stream or a
     /// buffer of another context; [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if there is no
@@ -277,15 +99,18 @@ impl<S> Kernel<S> {
     where
         S: Accepts<A>,
     {
-        let (grid, function) = (grid.into(), &self.function);
+        let (grid, function, args) = (grid.into(), &self.function, S::hold_all(args));
 
         // SAFETY: the caller of `Module::kernel` promised that every launch with this signature is
         // sound, and each length here is that of its own buffer.
         unsafe {
             function
-                .launch_packed(stream, &grid, None, |packer| S::push_all(&args, packer))
+                .launch_packed(stream, &grid, None, |packer| S::bind_all(&args, packer))
                 .unwrap_or_else(|| {
-                    S::bind_all(&args, |args| function.launch_lowered(stream, grid, args))
+                    with_list(
+                        |list| S::bind_all(&args, list),
+                        |args| function.launch_lowered(stream, grid, args),
+                    )
                 })
         }
     }

@@ -43,12 +43,27 @@ impl Context {
     pub fn compile(&self, source: Source) -> Result<Module> {
         self.parts().health.check()?;
         let is_alone = source.linked.is_empty();
+        for part in [&source].into_iter().chain(&source.linked) {
+            let (name, is_spirv) = (&part.name, part.language == Language::SpirV);
+            ensure!(
+                is_alone || !is_spirv,
+                Unsupported,
+                "{name} is SPIR-V, which can't be linked"
+            );
+            ensure!(
+                is_spirv || part.constants.is_empty(),
+                InvalidInput,
+                "{name} is not SPIR-V, and so has no specialisation constants: use `define`"
+            );
+        }
         if let Some(embedded) = source.embedded.filter(|_| is_alone) {
             return self.load_embedded(&source, embedded);
         }
         let sources: Vec<_> = [&source].into_iter().chain(&source.linked).collect();
         let built = if is_alone && source.language == Language::Binary {
             self.load_binary(&source)
+        } else if source.language == Language::SpirV {
+            self.load_spirv(&source)
         } else {
             self.build(&sources, None)
         };
@@ -61,7 +76,7 @@ impl Context {
         let languages = self.parts().backend.dialect().languages;
         let is_opencl_c = |source: &&Source| match source.language {
             Language::Binary => languages.contains(&Language::OpenCl),
-            language => language == Language::OpenCl,
+            language => matches!(language, Language::OpenCl | Language::SpirV),
         };
         let exact_grids = sources.iter().any(is_opencl_c);
         let (name, fingerprint) = (source.name.clone(), fingerprint.filter(|_| is_alone));
@@ -95,6 +110,27 @@ impl Context {
             // SAFETY: the caller of `Source::binary` or `binary_file` promised that the image is a
             // compiler's whole, undamaged output.
             compiled: unsafe { self.parts().backend.clone().load(image, true)? },
+            from_cache: false,
+            fingerprint: None,
+        })
+    }
+
+    #[allow(unsafe_code)]
+    fn load_spirv(&self, source: &Source) -> Result<Built> {
+        let (device, backend) = (self.device(), self.parts().backend.clone());
+        ensure!(
+            device.accepts(Language::SpirV),
+            Unsupported,
+            "{device} takes no SPIR-V"
+        );
+        let without_options = Source {
+            options: Vec::new(),
+            ..source.clone()
+        };
+        let module = binary_of(&without_options)?;
+        Ok(Built {
+            // SAFETY: the caller of `Source::spirv` promised that the module is valid.
+            compiled: unsafe { backend.load_spirv(module, &source.constants, &source.options)? },
             from_cache: false,
             fingerprint: None,
         })

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::text;
-use crate::backend::Language;
+use crate::backend::{Language, SpecConstant};
 use crate::error::{Result, error};
 use crate::kernel::ahead_of_time::embedded::Embedded;
+use crate::kernel::args::lower::type_of;
 
 /// Kernel code and the settings to build it with, for
 /// [`Context::compile`](crate::Context::compile).
@@ -40,6 +41,7 @@ pub struct Source {
     pub(in crate::kernel) include_dirs: Vec<PathBuf>,
     pub(in crate::kernel) options: Vec<String>,
     pub(in crate::kernel) templates: Vec<String>,
+    pub(in crate::kernel) constants: Vec<SpecConstant>,
     /// The other sources of its module. None of them has any of its own.
     pub(in crate::kernel) linked: Vec<Source>,
     /// What gpu-build compiled, which takes the place of `bytes`.
@@ -63,6 +65,7 @@ impl Source {
             include_dirs,
             options,
             templates,
+            constants: Vec::new(),
             linked: Vec::new(),
             embedded: None,
         }
@@ -172,6 +175,31 @@ impl Source {
         let bytes =
             std::fs::read(path).map_err(|cause| error!(Io, "could not read {name}: {cause}"))?;
         Ok(Self::new(Language::Binary, &name, Ok(bytes.into())))
+    }
+
+    /// A SPIR-V module of OpenCL kernels, for a device that [accepts](crate::Device::accepts)
+    /// [`Language::SpirV`]. It takes a name, options and [constants](Self::specialize), and can't be
+    /// linked.
+    ///
+    /// # Safety
+    ///
+    /// The bytes are a valid module: the whole, undamaged output of a compiler. Drivers don't check
+    /// that.
+    #[allow(unsafe_code)]
+    #[doc(alias = "clCreateProgramWithIL")]
+    pub unsafe fn spirv(bytes: impl AsRef<[u8]>) -> Self {
+        Self::text(Language::SpirV, "kernel.spv", bytes.as_ref())
+    }
+
+    /// Gives a value to the specialisation constant of [SPIR-V](Self::spirv) with this `SpecId`. Its
+    /// type must be the constant's, with either sign, and a `u8` stands for a `bool`.
+    #[must_use]
+    #[doc(alias = "clSetProgramSpecializationConstant")]
+    pub fn specialize<T: bytemuck::Pod>(mut self, id: u32, value: T) -> Self {
+        let (ty, bytes) = (type_of::<T>(), bytemuck::bytes_of(&value).to_vec());
+        self.constants.retain(|constant| constant.id != id);
+        self.constants.push(SpecConstant { id, ty, bytes });
+        self
     }
 
     /// Its language, or that it is a binary.

@@ -124,7 +124,7 @@ impl Stream {
         Ok(self.initialise(buffer, |all| self.fill_bytes(all.bytes(), &[0]))?)
     }
 
-    fn initialise<T: Pod>(
+    pub(in crate::memory) fn initialise<T: Pod>(
         &self,
         mut buffer: Buffer<MaybeUninit<T>>,
         write_all: impl FnOnce(&mut Buffer<MaybeUninit<T>>) -> Result<()>,

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use super::driver_memory::{Charge, DeviceAllocation};
 use super::heap::{Heap, Piece, Work};
 use super::policy::{Kind, Request};
-use crate::backend::{HandleOwner, MemHandle, Place};
+use crate::backend::{DriverImage, HandleOwner, ImageDescription, MemHandle, Place};
 use crate::context::Context;
 use crate::error::{Result, ensure, error, log_failure};
 use crate::order::History;
@@ -40,6 +40,8 @@ struct OtherMemory {
     _value: Option<Box<dyn Send + Sync>>,
     /// `None` if another library allocated it.
     charge: Option<Charge>,
+    /// The address at which the host can use it at any time, if there is one.
+    host: Option<usize>,
 }
 
 /// Device memory with its history. Dropping it never waits for the device.
@@ -60,8 +62,8 @@ pub(crate) struct Block {
 
     /// The driver has it mapped, or is about to.
     pub(in crate::memory) mapped: AtomicBool,
-    /// For a CUDA array, whose bytes have no addresses: its size in bytes, rows and planes.
-    array: Option<Box<[usize; 3]>>,
+    /// For an image, whose bytes have no addresses.
+    image: Option<Box<ImageDescription>>,
     callbacks: Mutex<Vec<Callback>>,
     source: Source,
     heap: Arc<Heap>,
@@ -115,7 +117,7 @@ impl Block {
             has_buffer: true.into(),
 
             mapped: false.into(),
-            array: None,
+            image: None,
             callbacks: Mutex::default(),
             source,
             heap,
@@ -154,7 +156,6 @@ impl Block {
         context: &Context,
         place: Place,
         capacity: usize,
-        array: Option<[usize; 3]>,
         release: Release,
     ) -> Self {
         let heap = context.memory().heap.clone();
@@ -179,7 +180,18 @@ impl Block {
             capacity,
             History::default(),
         );
-        (block.array, block.release_awaited) = (array.map(Box::new), true.into());
+        block.release_awaited = true.into();
+        block
+    }
+
+    /// A block that keeps `image`, which is of `context` and in no other block.
+    pub(in crate::memory) fn of_image(context: &Context, image: Arc<dyn DriverImage>) -> Self {
+        let (description, memory) = (*image.description(), image.handle());
+        let (place, release) = (Place { memory, offset: 0 }, Release::With(Box::new(image)));
+        #[allow(unsafe_code)]
+        // SAFETY: the release names no handle.
+        let mut block = unsafe { Self::adopt(context, place, description.bytes(), release) };
+        block.image = Some(Box::new(description));
         block
     }
 
@@ -239,9 +251,8 @@ impl Block {
         matches!(self.source, Source::Other(OtherMemory { charge: None, .. }))
     }
 
-    /// For a CUDA array, its size in bytes, rows and planes.
-    pub(crate) fn array(&self) -> Option<[usize; 3]> {
-        self.array.as_deref().copied()
+    pub(crate) fn image(&self) -> Option<&ImageDescription> {
+        self.image.as_deref()
     }
 
     #[inline]
@@ -261,10 +272,21 @@ impl Block {
 
     /// Where the host can use it at any time, if it can.
     pub(in crate::memory) fn host(&self) -> Option<NonNull<u8>> {
-        let Source::Heap(Piece::Whole { allocation, .. }) = &self.source else {
-            return None;
-        };
-        allocation.get().host
+        match &self.source {
+            Source::Heap(Piece::Whole { allocation, .. }) => allocation.get().host,
+            Source::Heap(Piece::Range(_)) => None,
+            Source::Other(memory) => {
+                NonNull::new(std::ptr::with_exposed_provenance_mut(memory.host?))
+            }
+        }
+    }
+
+    /// Gives an adopted block its [`host`](Self::host) address.
+    pub(in crate::memory) fn with_host(mut self, host: Option<NonNull<u8>>) -> Self {
+        if let Source::Other(memory) = &mut self.source {
+            memory.host = host.map(|start| start.as_ptr().expose_provenance());
+        }
+        self
     }
 
     /// Makes it go back to the driver, and not to a cache, when it is dropped.

@@ -327,7 +327,7 @@ impl Heap {
         lock(&self.state).pool.move_only_idle_chunks();
     }
 
-    /// Counts memory that the context has made in another way, such as a CUDA array.
+    /// Counts memory that the context has made in another way, such as an image.
     pub(super) fn count_as_owned(&self, bytes: usize) -> Charge {
         let mut state = lock(&self.state);
         state.collect_all_counts();

@@ -265,10 +265,12 @@ pub trait Readable<'a, T: Pod>: Copy + Into<Slice<'a, T>> + RectReadable<'a, T> 
 #[diagnostic::on_unimplemented(note = "a destination is `&mut Buffer<T>` or a `SliceMut<T>`")]
 pub trait Writable<'a, T: Pod>: RectWritable<'a, T> {}
 
-/// What a rectangle is read from: anything [`Readable`], or a borrowed `cuda::Array`.
+/// What a rectangle is read from: anything [`Readable`], or a borrowed [`Image`](crate::Image) or
+/// `cuda::Array`.
 pub trait RectReadable<'a, T: Pod>: Lends<'a> + Elements<T> {}
 
-/// What a rectangle is written to: anything [`Writable`], or a mutably borrowed `cuda::Array`.
+/// What a rectangle is written to: anything [`Writable`], or a mutably borrowed
+/// [`Image`](crate::Image) or `cuda::Array`.
 pub trait RectWritable<'a, T: Pod>: Lends<'a> + Overwrites<T> {}
 
 // These keep other crates from implementing the traits above for their own `T`.

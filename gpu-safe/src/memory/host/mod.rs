@@ -4,4 +4,5 @@ pub(super) mod file;
 pub(super) mod pages;
 pub(super) mod pinned;
 pub(super) mod pool;
+mod shared;
 mod size_class;

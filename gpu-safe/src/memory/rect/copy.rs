@@ -216,7 +216,7 @@ impl Stream {
     /// inside its memory, `dst` is mapped, or `src` is mapped for writing;
     /// [`WrongContext`](crate::ErrorKind::WrongContext) for a buffer of another context;
     /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if there is no room for the temporary that a
-    /// copy within one buffer needs.
+    /// copy within one buffer needs, and one between an image and memory that is laid out unlike it.
     #[doc(alias = "cuMemcpy3D", alias = "clEnqueueCopyBufferRect")]
     pub fn copy_rect<'d, 's, T: Pod>(
         &self,
@@ -249,9 +249,15 @@ impl Stream {
         else {
             return Ok(());
         };
-        if dst.place().memory == src.place().memory {
-            // Within one buffer, OpenCL takes only equal pitches, and may report an overlap where
-            // there is none. So the copy goes through a packed temporary.
+        let is_beyond_driver = |transfer: &Transfer| match transfer {
+            Transfer::Rect { dst, src, extent } if dst.in_image.or(src.in_image).is_some() => {
+                !self.timeline().backend().can_copy_image(dst, src, *extent)
+            }
+            _ => false,
+        };
+        // Within one buffer, OpenCL takes only equal pitches, and may report an overlap where there
+        // is none. So that copy too goes through a packed temporary.
+        if dst.place().memory == src.place().memory || transfers.iter().any(is_beyond_driver) {
             let packed = self.allocate(to.len() * size, BufferOptions::new())?;
             let packed = (Span::whole(&packed), to.packed());
             self.copy_rect_bytes(size, packed, (src, from))?;

@@ -1,6 +1,6 @@
 //! Rectangles and boxes inside linear memory.
 
-use crate::backend::{Address, Strided, Transfer};
+use crate::backend::{Address, ImagePosition, Strided, Transfer};
 use crate::error::{Result, ensure, error};
 use crate::memory::{MAX_BYTES_PER_COMMAND, Span};
 
@@ -8,7 +8,7 @@ use crate::memory::{MAX_BYTES_PER_COMMAND, Span};
 const MAX_PITCH: usize = i32::MAX as usize;
 
 /// A rectangle or box of elements, inside memory that is laid out row by row and plane by plane.
-/// A CUDA array has a layout of its own, so there the pitches are ignored.
+/// An image has a layout of its own, so there the pitches are ignored.
 ///
 /// ```
 /// use gpu_safe::Rect;
@@ -112,6 +112,26 @@ impl Rect {
         self.extent.iter().product()
     }
 
+    pub(in crate::memory) fn extent_and_origin(self) -> ([usize; 3], [usize; 3]) {
+        (self.extent, self.origin)
+    }
+
+    /// `name` names the image, whose size is `whole`.
+    pub(in crate::memory) fn ensure_inside_image(
+        self,
+        whole: [usize; 3],
+        name: &str,
+    ) -> Result<()> {
+        let Self { extent, origin, .. } = self;
+        let end = |axis: usize| origin[axis].checked_add(extent[axis]);
+        ensure!(
+            (0..3).all(|axis| end(axis).is_some_and(|end| end <= whole[axis])),
+            InvalidInput,
+            "{extent:?} elements from {origin:?} are not inside the {name}, an array of {whole:?} texels"
+        );
+        Ok(())
+    }
+
     /// Finds `self`, which is not empty, in the memory that `name` names.
     fn locate<'a>(
         self,
@@ -123,7 +143,7 @@ impl Rect {
             start,
             row: layout.row,
             plane: layout.plane,
-            in_array: None,
+            in_image: None,
         };
         let span = match side {
             Side::Host(start, bytes) => {
@@ -135,28 +155,25 @@ impl Rect {
             }
             Side::Device(span) => span,
         };
-        let Some([row, rows, planes]) = span.memory().block().and_then(|block| block.array())
-        else {
+        let Some(image) = span.memory().block().and_then(|block| block.image()) else {
             let layout = self.layout(size, span.bytes(), name)?;
             let span = span.part(layout.first, layout.bytes_spanned);
             return Ok((Some(span), strided(Address::Device(span.place()), &layout)));
         };
-        let (whole, Self { extent, origin, .. }) = ([row / size, rows, planes], self);
-        ensure!(
-            (0..3).all(|axis| origin[axis]
-                .checked_add(extent[axis])
-                .is_some_and(|end| end <= whole[axis])),
-            InvalidInput,
-            "{extent:?} elements from {origin:?} are not inside the {name}, an array of {whole:?}"
-        );
-        let in_array = Some([origin[0] * size, origin[1], origin[2]]);
+        self.ensure_inside_image(image.extent, name)?;
+        let in_image = Some(ImagePosition {
+            kind: image.kind,
+            format: image.format,
+            origin: self.origin,
+        });
+        let (row, rows) = (image.extent[0] * size, image.extent[1]);
         Ok((
             Some(span),
             Strided {
                 start: Address::Device(span.place()),
                 row,
                 plane: row * rows,
-                in_array,
+                in_image,
             },
         ))
     }
@@ -228,12 +245,12 @@ pub(in crate::memory) fn plan<'a>(
         from.locate(size, src, "source")?,
     );
     let extent = [width * size, height, depth];
-    let transfers = if to.in_array.or(from.in_array).is_some() {
+    let transfers = if to.in_image.or(from.in_image).is_some() {
         let pitch = to.row.max(from.row);
         ensure!(
             pitch <= MAX_PITCH,
             InvalidInput,
-            "a copy with an array takes rows up to {MAX_PITCH} bytes apart, not {pitch}"
+            "a copy with an image takes rows up to {MAX_PITCH} bytes apart, not {pitch}"
         );
         vec![Transfer::Rect {
             dst: to,
@@ -249,16 +266,11 @@ pub(in crate::memory) fn plan<'a>(
             .unwrap_or(usize::MAX);
         transfers(to, from, extent, buffer_bytes)
     };
-    let has_no_gaps = |side: Strided| {
-        side.in_array.is_none()
-            && (height == 1 || side.row == extent[0])
-            && (depth == 1 || side.plane == extent[0] * height)
-    };
     Ok(Some(Plan {
         dst,
         src,
         transfers,
-        is_contiguous: has_no_gaps(to) && has_no_gaps(from),
+        is_contiguous: to.has_no_gaps(extent) && from.has_no_gaps(extent),
     }))
 }
 

@@ -3,16 +3,18 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::mem::MaybeUninit;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering;
 
 use bytemuck::Pod;
 
-use crate::error::{Result, log_failure};
+use crate::backend::MapMode;
+use crate::error::{Rejected, Result, log_failure};
 use crate::memory::host::pinned::aligned;
 use crate::memory::host::pool::HostBlock;
-use crate::memory::{Access, Readable, SliceMut, Span};
+use crate::memory::{Access, Buffer, Readable, SliceMut, Span, Writable};
 use crate::order::Mode;
 use crate::process;
 use crate::stream::Stream;
@@ -61,6 +63,56 @@ impl Stream {
         let mapped = MappedMut::begin(self, memory.into().span)?;
         self.synchronize().map(|()| mapped)
     }
+
+    /// As [`map_mut`](Self::map_mut), to replace all of `dst`. Nothing is brought from the device: the
+    /// slice starts as zeros, and those stay where you write nothing.
+    ///
+    /// # Errors
+    ///
+    /// As for [`map_mut`](Self::map_mut). After an error, the elements are valid but unspecified.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # let stream = gpu_safe::Context::global()?.stream()?;
+    /// let mut numbers = stream.upload(&[7, 8, 9])?;
+    /// stream.map_zeroed(&mut numbers)?[1] = 5;
+    /// assert_eq!(stream.download(&numbers)?, [0, 5, 0]);
+    /// # Ok::<(), gpu_safe::Error>(())
+    /// ```
+    #[doc(alias = "CL_MAP_WRITE_INVALIDATE_REGION")]
+    pub fn map_zeroed<'a, T: Pod>(&self, dst: impl Writable<'a, T>) -> Result<MappedMut<'a, T>> {
+        let mapping = Mapping::begin::<u8>(self, dst.span(), MapMode::Overwrite)?;
+        let bytes = mapping.access.span.bytes();
+        // An error here has lost the context, so nothing can read what the map leaves.
+        self.timeline().synchronize()?;
+        // SAFETY: the map is complete, writable and so long.
+        unsafe { mapping.start.write_bytes(0, bytes) };
+        let mut mapped = MappedMut(mapping, PhantomData);
+        mapped.0.start = match bytes {
+            0 => NonNull::<T>::dangling().cast(),
+            _ => aligned::<T>(mapped.0.start)?.cast(),
+        };
+        Ok(mapped)
+    }
+
+    /// Initialises a buffer with what `write` puts in a slice of zeros, through
+    /// [`map_zeroed`](Self::map_zeroed).
+    ///
+    /// # Errors
+    ///
+    /// As for [`map_zeroed`](Self::map_zeroed). The error gives `buffer` back.
+    pub fn init_with<T: Pod>(
+        &self,
+        buffer: Buffer<MaybeUninit<T>>,
+        write: impl FnOnce(&mut [T]),
+    ) -> Result<Buffer<T>, Rejected<Buffer<MaybeUninit<T>>>> {
+        self.initialise(buffer, |all| {
+            let mut mapped = self.map_zeroed::<T>(all)?;
+            write(&mut mapped);
+            mapped.unmap()
+        })
+    }
 }
 
 /// An untyped map. Its memory is usable once the stream has completed the work up to and including
@@ -87,7 +139,11 @@ unsafe impl Send for Mapping<'_> {}
 unsafe impl Sync for Mapping<'_> {}
 
 impl<'a> Mapping<'a> {
-    fn begin<T>(stream: &Stream, access: Access<'a>) -> Result<Self> {
+    fn begin<T>(stream: &Stream, span: Span<'a>, mode: MapMode) -> Result<Self> {
+        let access = Access {
+            span,
+            write: mode != MapMode::Read,
+        };
         stream.ensure_not_recording("a map")?;
         stream.validate_span(access.span)?;
         let mut mapping = Self {
@@ -98,16 +154,13 @@ impl<'a> Mapping<'a> {
         };
         if access.span.bytes() != 0 {
             let (start, kind) =
-                stream.submit(&[access], Mode::Map, |_| Self::enqueue(stream, access))?;
+                stream.submit(&[access], Mode::Map, |_| Self::enqueue(stream, span, mode))?;
             (mapping.start, mapping.kind) = (start, Some(kind));
         }
         aligned::<T>(mapping.start).map(|_| mapping)
     }
 
-    fn enqueue(
-        stream: &Stream,
-        Access { span, write }: Access<'_>,
-    ) -> Result<(NonNull<u8>, MapKind)> {
+    fn enqueue(stream: &Stream, span: Span<'_>, mode: MapMode) -> Result<(NonNull<u8>, MapKind)> {
         if let Some(start) = span.memory().block().and_then(|block| block.host()) {
             // SAFETY: a span is inside its block.
             return Ok((unsafe { start.add(span.offset()) }, MapKind::Direct));
@@ -124,7 +177,7 @@ impl<'a> Mapping<'a> {
             && !block.mapped.swap(true, Ordering::Acquire)
         {
             // SAFETY: the span is in bounds and not empty, and its history keeps it alive.
-            let start = unsafe { backend.map(handle, span.place(), span.bytes(), write) };
+            let start = unsafe { backend.map(handle, span.place(), span.bytes(), mode) };
             if let Ok(Some(start)) = start {
                 return Ok((start, MapKind::Driver));
             }
@@ -132,8 +185,12 @@ impl<'a> Mapping<'a> {
             start?;
         }
         let copy = stream.context().memory().pinned.take(span.bytes())?;
-        // SAFETY: the block is long enough, and `end` gives it to the stream to keep.
-        unsafe { backend.transfer(handle, &span.read().with_host(copy.start().as_ptr()), None)? };
+        if mode != MapMode::Overwrite {
+            // SAFETY: the block is long enough, and `end` gives it to the stream to keep.
+            unsafe {
+                backend.transfer(handle, &span.read().with_host(copy.start().as_ptr()), None)?
+            };
+        }
         Ok((copy.start(), MapKind::Copy(copy)))
     }
 
@@ -192,7 +249,7 @@ impl Drop for Mapping<'_> {
 }
 
 macro_rules! guard {
-    ($(#[$doc:meta])* $name:ident, $access:ident, $borrow:ty) => {
+    ($(#[$doc:meta])* $name:ident, $mode:ident, $borrow:ty) => {
         $(#[$doc])*
         ///
         /// If it is leaked, the memory stays mapped, and work that conflicts with the map is
@@ -202,7 +259,7 @@ macro_rules! guard {
         impl<'a, T> $name<'a, T> {
             /// The user may have the result only after the stream has completed its work so far.
             pub(in crate::memory) fn begin(stream: &Stream, span: Span<'a>) -> Result<Self> {
-                Mapping::begin::<T>(stream, span.$access()).map(|mapping| Self(mapping, PhantomData))
+                Mapping::begin::<T>(stream, span, MapMode::$mode).map(|mapping| Self(mapping, PhantomData))
             }
 
             /// Ends the map as dropping does, but gives the error that dropping could only log.
@@ -245,12 +302,12 @@ macro_rules! guard {
 
 guard! {
     /// Device memory as a `&[T]`, from [`Stream::map`].
-    Mapped, read, &'a [T]
+    Mapped, Read, &'a [T]
 }
 
 guard! {
     /// Device memory as a `&mut [T]`, from [`Stream::map_mut`].
-    MappedMut, write, &'a mut [T]
+    MappedMut, ReadWrite, &'a mut [T]
 }
 
 impl<T> AsMut<[T]> for MappedMut<'_, T> {

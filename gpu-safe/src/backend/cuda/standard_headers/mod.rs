@@ -10,6 +10,7 @@ use std::{fs, io};
 use tempfile::TempDir;
 
 use super::toolkit::Toolkit;
+use crate::backend::gpu_std;
 use crate::error::{Result, error};
 
 macro_rules! files {
@@ -51,7 +52,7 @@ const ALIASES: &[(&str, &str)] = &[
 /// Text that changes when the headers do, for the compile cache's key.
 pub(super) fn key() -> String {
     let mut hasher = DefaultHasher::new();
-    (PUBLIC, PRIVATE, ALIASES).hash(&mut hasher);
+    (PUBLIC, PRIVATE, ALIASES, gpu_std::FOR_CUDA).hash(&mut hasher);
     format!("standard headers {:x}\n", hasher.finish())
 }
 
@@ -86,6 +87,7 @@ impl Folder {
         for (name, target) in plain_names.chain(ALIASES.iter().copied()) {
             write(name, format!("#include <gpu_safe/{target}>\n"))?;
         }
+        write(gpu_std::NAME, wrap(gpu_std::NAME, gpu_std::FOR_CUDA))?;
         Ok(Self(folder))
     }
 

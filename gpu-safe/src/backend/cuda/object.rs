@@ -5,17 +5,16 @@ use std::sync::Arc;
 
 use gpu_sys::cuda::Cuda;
 
-use crate::backend::cuda::CudaContext;
+use super::CudaContext;
 use crate::error::{Result, log_failure};
-use crate::{Context, Feature};
 
 type Status = Result<(), gpu_sys::Error>;
 
 /// Destroys the object when dropped. Its holder must not drop it while work that uses it is in
 /// flight.
-pub(super) struct DriverObject {
-    pub(super) cuda: Arc<CudaContext>,
-    pub(super) handle: u64,
+pub(crate) struct DriverObject {
+    pub(crate) cuda: Arc<CudaContext>,
+    pub(crate) handle: u64,
     /// `None` once it has been destroyed.
     destroy: Option<unsafe fn(&Cuda, u64) -> Status>,
 }
@@ -24,7 +23,7 @@ impl DriverObject {
     /// # Safety
     /// If `create` succeeds it returns a new object, and `destroy` is the call that destroys that
     /// type of object.
-    pub(super) unsafe fn new(
+    pub(crate) unsafe fn new(
         cuda: &Arc<CudaContext>,
         create: impl FnOnce(&Cuda) -> Result<u64, gpu_sys::Error>,
         destroy: unsafe fn(&Cuda, u64) -> Status,
@@ -40,7 +39,7 @@ impl DriverObject {
     ///
     /// # Safety
     /// The object is idle, and after a success its handle is not used again.
-    pub(super) unsafe fn destroy(&mut self) -> Result<()> {
+    pub(crate) unsafe fn destroy(&mut self) -> Result<()> {
         let Some(destroy) = self.destroy else {
             return Ok(());
         };
@@ -56,13 +55,5 @@ impl Drop for DriverObject {
         // SAFETY: holders keep a `DriverObject` until the work that uses it is complete, and this
         // is its last use.
         log_failure("destroy an object", unsafe { self.destroy() });
-    }
-}
-
-impl Context {
-    /// The back end, if it is CUDA and has `feature`.
-    pub(super) fn cuda_with_feature(&self, feature: Feature) -> Result<Arc<CudaContext>> {
-        let cuda = self.shared_cuda()?;
-        self.device().require(feature).map(|()| cuda)
     }
 }

@@ -1,0 +1,7 @@
+//! Images: making them, filling them, and their layout and texels.
+
+mod create;
+mod fill;
+pub(super) mod layout;
+pub(super) mod owned;
+pub(super) mod texel;
