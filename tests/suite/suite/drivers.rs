@@ -13,6 +13,7 @@ use crate::child;
 use crate::kernels::{Kernels, native};
 
 cases! {
+    blocks_do_not_share_an_array_that_only_one_function_is_given,
     a_module_may_have_no_kernel,
     a_queued_launch_keeps_its_slices,
     both_halves_of_a_buffer_go_to_one_launch,
@@ -306,5 +307,31 @@ fn one_kernel_runs_on_several_streams_and_contexts_with_ever_wider_grids(rig: &R
     for (_, y, stream) in &users {
         assert_eq!(stream.get(y, 0)?, 20);
     }
+    Ok(())
+}
+
+fn blocks_do_not_share_an_array_that_only_one_function_is_given(rig: &Rig) -> Outcome {
+    let text = "DEVICE u32 pass_around(LOCAL u32* slots, u32 value) {
+        for (u32 round = 0; round < 64; round++) {
+            slots[(local_id(0) + 1) % 64] = value;
+            sync_block();
+            value = slots[local_id(0)];
+            sync_block();
+        }
+        return value;
+    }
+    KERNEL void rounds(GLOBAL u32* out) {
+        SHARED u32 slots[64];
+        out[global_id(0)] = pass_around(slots, pass_around(slots, pass_around(slots, global_id(0))));
+    }";
+    let (stream, len) = (&rig.stream, gpu_test::scaled(1 << 16, 128));
+    let rounds = rig
+        .context
+        .compile(Source::portable(text))?
+        .function("rounds")?;
+    let mut out = stream.zeros::<u32>(len)?;
+    // SAFETY: each block has 64 threads, and each thread an element.
+    unsafe { rounds.launch(stream, gpu_safe::Grid::from(len).block([64]), (&mut out,))? };
+    assert!(stream.download(&out)?.into_iter().eq(0..len as u32));
     Ok(())
 }

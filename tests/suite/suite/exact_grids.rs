@@ -8,6 +8,7 @@ cases! {
     a_kernel_that_shares_memory_in_its_block_keeps_real_blocks,
     a_source_with_macros_of_the_ids_keeps_its_real_grid,
     a_binary_gets_exactly_its_threads_too,
+    the_driver_can_choose_the_block,
 }
 
 /// Each thread adds one to its own element if all that it sees is consistent, and more if not.
@@ -123,4 +124,41 @@ fn a_binary_gets_exactly_its_threads_too(rig: &Rig) -> Outcome {
     // SAFETY: the driver has just made this binary.
     let binary = unsafe { Source::binary(rig.context.compile(Source::opencl(MARK))?.binary()?) };
     check_marks(rig, binary, &[&[263, 67]])
+}
+
+fn the_driver_can_choose_the_block(
+    rig @ Rig {
+        context, stream, ..
+    }: &Rig,
+) -> Outcome {
+    let text = "KERNEL void count(GLOBAL u32* total) { atomic_add(total, 1u); }";
+    let count = context.compile(Source::portable(text))?.function("count")?;
+    let streams = [stream.clone(), context.stream()?];
+    let mut totals = [stream.zeros::<u32>(1)?, stream.zeros(1)?];
+    let sizes = [[1000, 3], [263, 7], [4096, 1], [8192, 1]];
+    for size in sizes {
+        for (stream, total) in streams.iter().zip(&mut totals) {
+            // SAFETY: the threads add atomically to one element.
+            unsafe { count.launch(stream, Grid::from(size).driver_block(), (total,))? };
+        }
+    }
+    let (found, asked) = (
+        stream.get(&totals[1], 0)? as usize,
+        sizes.map(|[x, y]| x * y).iter().sum(),
+    );
+    assert!(
+        found == asked || found > asked && rig.device.api() == Api::Cuda,
+        "{found} of {asked}"
+    );
+    stream.fill(&mut totals[0], 0)?;
+    // SAFETY: as above.
+    unsafe {
+        count.launch(
+            stream,
+            Grid::from(5).block([4]).driver_block(),
+            (&mut totals[0],),
+        )?
+    };
+    assert_eq!(stream.get(&totals[0], 0)?, 8);
+    Ok(())
 }

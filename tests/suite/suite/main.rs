@@ -30,6 +30,9 @@ mod graph_weights;
 mod graphs;
 mod growth;
 mod heap;
+mod host_buffers;
+mod image_kernels;
+mod images;
 mod includes;
 mod inner_slices;
 mod kernels;
@@ -43,6 +46,7 @@ mod model;
 mod modules;
 mod nccl;
 mod ordering;
+mod own_arguments;
 mod owned;
 mod process;
 mod quirks;
@@ -55,9 +59,12 @@ mod scopes;
 mod sessions;
 mod signatures;
 mod sources;
+mod spirv;
+mod std_header;
 mod textures;
 mod transfers;
 mod with_cudarc;
+mod with_darktable;
 #[cfg(unix)]
 mod with_egl;
 mod with_opencl3;
@@ -139,8 +146,17 @@ fn main() -> std::process::ExitCode {
         reentry::CASES,
         with_cudarc::CASES,
         with_opencl3::CASES,
+        with_darktable::CASES,
         wrapped::CASES,
         dlpack::CASES,
+        host_buffers::CASES,
+        own_arguments::CASES,
+        spirv::CASES,
+        std_header::integers::CASES,
+        std_header::floats::CASES,
+        std_header::threads::CASES,
+        images::CASES,
+        image_kernels::CASES,
         arrays::CASES,
         textures::CASES,
         with_egl::CASES,

@@ -13,15 +13,16 @@ cases! {
 }
 
 /// PoCL 3.1 has these.
-const OF_POCL: [&str; 6] = [
+const OF_POCL: [&str; 7] = [
     "aborts_on_late_allocation",
     "aborts_on_overlapping_grids",
     "crashes_at_exit",
+    "drops_writes_of_one_half",
     "loses_types_in_linking",
     "renames_kernels",
     "shares_buffers_between_queues",
 ];
-const OF_OTHERS: [&str; 15] = [
+const OF_OTHERS: [&str; 16] = [
     "breaks_on_empty_parameter_lists",
     "calls_back_late",
     "cannot_run_optimised_code",
@@ -35,6 +36,7 @@ const OF_OTHERS: [&str; 15] = [
     "ignores_line_markers",
     "is_not_thread_safe",
     "loses_initial_values",
+    "scales_offsets_of_image_copies",
     "calls_kernels_with_local_memory",
     "reports_failures_at_waits",
 ];
@@ -107,6 +109,9 @@ fn does_a_little_of_everything(
     pollster::block_on(other.record()?.into_future())?;
     assert_eq!(*stream.map(&y)?, [[40; 1024], [39; 1024]].concat());
 
+    if request.contains("scales_offsets_of_image_copies") {
+        crate::images::regions_go_between_every_kind_of_image_and_memory_of_any_pitch(rig)?;
+    }
     if request.contains("counts_threads_in_32_bits") {
         gpu_test::assert_fails!(
             affine.launch(stream, 1 << 32, (&mut y, 1, 1)),

@@ -8,6 +8,7 @@ mod file;
 mod graph;
 mod graph_steps;
 mod grids;
+mod header;
 mod launch;
 mod pipeline;
 mod reduce;
@@ -28,6 +29,7 @@ use crate::{Result, kernels};
 pub(crate) enum Group {
     Launch,
     Grids,
+    Header,
     Allocate,
     Trace,
     Copy,
@@ -44,9 +46,10 @@ pub(crate) enum Group {
 }
 
 impl Group {
-    pub(crate) const USUAL: [Self; 13] = [
+    pub(crate) const USUAL: [Self; 14] = [
         Self::Launch,
         Self::Grids,
+        Self::Header,
         Self::Allocate,
         Self::Trace,
         Self::Copy,
@@ -66,6 +69,7 @@ impl Group {
         match self {
             Self::Launch => "launch",
             Self::Grids => "grids",
+            Self::Header => "header",
             Self::Allocate => "allocate",
             Self::Trace => "trace",
             Self::Copy => "copy",
@@ -89,6 +93,7 @@ impl Group {
         match self {
             Self::Launch => launch::run::<D>(bench, tables),
             Self::Grids => grids::run(bench, tables),
+            Self::Header => header::run(bench, tables),
             Self::Allocate => allocate::run::<D>(bench, tables),
             Self::Trace => trace::run(bench, tables),
             Self::Copy => copy::run::<D>(bench, tables),

@@ -22,6 +22,7 @@ cases! {
         owned_handles_are_released_and_borrowed_ones_are_not,
         a_pitched_frame_has_planes_that_keep_it_registered,
         any_call_may_fail_in_arrays_and_textures,
+        any_call_may_fail_in_images,
         any_call_may_fail_in_imports,
         any_call_may_fail_in_buffer_textures_and_timeline_semaphores,
     }
@@ -177,6 +178,17 @@ fn any_call_may_fail_in_arrays_and_textures(lab: &Lab) -> Outcome {
         drop(texture);
         read.wait()
             .map(|texels| assert_eq!(texels, [0, 0, 0, 0, 7, 8]))
+    })
+}
+
+fn any_call_may_fail_in_images(lab: &Lab) -> Outcome {
+    sweep(lab, |stream| {
+        let (first, row) = (stream.upload_image([2], &[7u8, 8])?, Rect::new([2, 1]));
+        let mut second = stream.zeroed_image::<u8>([3, 2])?;
+        stream.copy_rect(&mut second, row.at([1, 1]), &first, row)?;
+        stream.fill_image(&mut second, row, 1)?;
+        drop(first);
+        (stream.download_image(&second)).map(|texels| assert_eq!(texels, [1, 1, 0, 0, 7, 8]))
     })
 }
 

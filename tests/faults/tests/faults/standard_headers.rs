@@ -19,6 +19,7 @@ cases! {
     [TOOLKITS] => {
         constants_and_traits_are_right_with_each_compiler,
         kernels_on_the_toolkits_libraries_compile,
+        the_portable_header_compiles_with_each_compiler,
         every_file_that_the_variable_lists_compiles_and_has_kernels,
     }
     [BARE] => {
@@ -130,6 +131,60 @@ fn constants_and_traits_are_right_with_each_compiler(lab: &Lab) -> Outcome {
         &[("GPU_SYS_NVRTC", &install(11, root.path())?)],
     )?;
     rerun_with_toolkit(lab)
+}
+
+fn the_portable_header_compiles_with_each_compiler(lab: &Lab) -> Outcome {
+    macro_rules! text {
+        ($name:literal) => {
+            include_str!(concat!("../../../suite/suite/std_header/", $name))
+        };
+    }
+    let images = |kind, lanes, value, suffix| {
+        [
+            ("IMAGE", kind),
+            ("LANES", lanes),
+            ("VALUE", value),
+            ("SUFFIX", suffix),
+        ]
+    };
+    let all: [(&str, &[(&str, &str)]); 10] = [
+        (
+            text!("integers.gpu"),
+            &[("NAME", "char"), ("OTHER_SIGN", "uchar"), ("LANE", "i8")],
+        ),
+        (
+            text!("integers.gpu"),
+            &[("NAME", "ulong"), ("OTHER_SIGN", "long"), ("LANE", "u64")],
+        ),
+        (text!("floats.gpu"), &[("REAL", "float"), ("BITS", "uint")]),
+        (text!("halves.gpu"), &[]),
+        (text!("threads.gpu"), &[]),
+        (text!("images.gpu"), &images("image1d_t", "1", "int", "i")),
+        (text!("images.gpu"), &images("image2d_t", "2", "float", "f")),
+        (text!("images.gpu"), &images("image3d_t", "4", "uint", "ui")),
+        (
+            text!("images.gpu"),
+            &images("image1d_array_t", "2", "float", "f"),
+        ),
+        (
+            text!("images.gpu"),
+            &images("image2d_array_t", "4", "float", "f"),
+        ),
+    ];
+    for (text, defines) in all {
+        let source = Source::portable(text).header("widths.h", text!("widths.h"));
+        let define = |source: Source, (name, value): &(&str, &str)| source.define(*name, value);
+        assert_eq!(compile(lab, defines.iter().fold(source, define))?.log(), "");
+    }
+    if lab.rerun_note().is_some() {
+        return Ok(());
+    }
+    let root = tempfile::tempdir()?;
+    rerun(
+        lab,
+        "11.8",
+        &[("GPU_SYS_NVRTC", &install(11, root.path())?)],
+    )
 }
 
 fn kernels_on_the_toolkits_libraries_compile(lab: &Lab) -> Outcome {

@@ -49,6 +49,34 @@ refused! {
         { |session: Session| session.run("k", 1, ()); }
         { |session: Session| unsafe { session.run("k", 1, ()) }; }
 
+    a_shared_borrow_for_a_written_image: "E0277", "takes `&mut Image`",
+        { |k: Kernel<(OutImage<f32>,)>, image: Image<f32>| k.launch(&stream, 1, (&image,)); }
+        { |k: Kernel<(OutImage<f32>,)>, mut image: Image<f32>| k.launch(&stream, 1, (&mut image,)); }
+
+    one_image_for_reading_and_writing: "E0502", "image",
+        { |k: Kernel<(OutImage<f32>, InImage<f32>)>, mut image: Image<f32>| k.launch(&stream, 1, (&mut image, &image)); }
+        { |k: Kernel<(OutImage<f32>, InImage<f32>)>, mut a: Image<f32>, b: Image<f32>| k.launch(&stream, 1, (&mut a, &b)); }
+
+    an_image_of_three_channels: "E0277", "one, two or four",
+        { stream.zeroed_image::<[u8; 3]>([1, 1])?; }
+        { stream.zeroed_image::<[u8; 4]>([1, 1])?; }
+
+    ones_own_type_that_gives_a_shared_borrow_for_an_output: "E0277", "takes `&mut Buffer<f32>`",
+        {
+            struct Mine<'a>(&'a Buffer<f32>);
+            impl<'a> IntoArgs for Mine<'a> { type Args = (&'a Buffer<f32>,); fn into_args(self) -> Self::Args { (self.0,) } }
+            |k: Kernel<(Compound<(Out<f32>,)>,)>| k.launch(&stream, 1, (Mine(&x),));
+        }
+        {
+            struct Mine<'a>(&'a Buffer<f32>);
+            impl<'a> IntoArgs for Mine<'a> { type Args = (&'a Buffer<f32>,); fn into_args(self) -> Self::Args { (self.0,) } }
+            |k: Kernel<(Compound<(In<f32>,)>,)>| k.launch(&stream, 1, (Mine(&x),));
+        }
+
+    spirv_outside_unsafe: "E0133", "spirv",
+        { Source::spirv([0u8; 20]); }
+        { unsafe { Source::spirv([0u8; 20]) }; }
+
     a_binary_outside_unsafe: "E0133", "binary",
         { Source::binary(module.binary()?); }
         { unsafe { Source::binary(module.binary()?) }; }

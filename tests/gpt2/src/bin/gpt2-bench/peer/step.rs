@@ -13,9 +13,13 @@ use gpt2::{
 
 use super::products::{Kind, Products};
 
-/// What gpu-safe puts before portable source.
+/// What gpu-safe puts before portable source, and the parts of `gpu_std.h` that the kernels use.
 const PRELUDE: &str = concat!(
     include_str!("../../../../../../gpu-safe/src/backend/cuda/prelude.cuh"),
+    include_str!("../../../../../../gpu-safe/src/backend/gpu_std/cuda_vectors.h"),
+    include_str!("../../../../../../gpu-safe/src/backend/gpu_std/cuda_conversions.h"),
+    include_str!("../../../../../../gpu-safe/src/backend/gpu_std/halves.h"),
+    include_str!("../../../../../../gpu-safe/src/backend/gpu_std/block.h"),
     "#define IN(T, name) const T* name, u64 name##_len\n",
     "#define OUT(T, name) T* name, u64 name##_len\n",
 );
@@ -63,7 +67,8 @@ impl<T: Element> Step<T> {
             options,
             ..Default::default()
         };
-        let ptx = compile_ptx_with_opts(format!("{PRELUDE}{KERNELS}"), options)?;
+        let kernels = KERNELS.replace("#include <gpu_std.h>", "");
+        let ptx = compile_ptx_with_opts(format!("{PRELUDE}{kernels}"), options)?;
 
         let zeros = |count: usize| stream.alloc_zeros::<u8>(count * size_of::<T>());
         let width = config.width;
