@@ -103,6 +103,8 @@ pub use stream::{Queue, Stream, StreamOptions};
     include_str!("../docs/guide.md"),
     include_str!("../docs/memory.md"),
     include_str!("../docs/kernels.md"),
+    include_str!("../docs/gpu-std.md"),
+    include_str!("../docs/images.md"),
     include_str!("../docs/graphs.md"),
     include_str!("../docs/reductions.md"),
 )]

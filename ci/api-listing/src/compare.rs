@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use crate::bounds::Impl;
 use crate::items::{Api, Item};
 use crate::syntax::leading_path;
-use crate::{Listings, Result, paths, renames};
+use crate::{Listings, Result, paths, renames, second_paths};
 
 /// One message for each way in which `current` breaks `release`.
 pub fn breaks(release: &Listings, current: &Listings) -> Result<Vec<String>> {
@@ -16,7 +17,8 @@ pub fn breaks(release: &Listings, current: &Listings) -> Result<Vec<String>> {
             continue;
         };
         let old_text = renames::follow(&old_text, new_text);
-        let (old, new) = (Api::parse(&old_text)?, Api::parse(new_text)?);
+        let parse = |text| Api::parse(&second_paths::follow(text, new_text));
+        let (old, new) = (parse(&old_text)?, parse(new_text)?);
         let mut found = old.features.breaks(&new.features);
         found.extend(item_breaks(&old, &new));
         found.extend(shape_breaks(&old, &new));
@@ -35,7 +37,10 @@ fn item_breaks(old: &Api, new: &Api) -> BTreeSet<String> {
     let new_demands = |was: &Item, is: &Item| -> Vec<String> {
         let features = new.features.lacking(&was.features, &is.features);
         let features = features.iter().map(|name| format!("a feature ({name})"));
-        let conditions = is.conditions.difference(&was.conditions);
+        let conditions = is
+            .conditions
+            .difference(&was.conditions)
+            .filter(|condition| !is_implied(condition, was, new));
         features.chain(conditions.cloned()).collect()
     };
     let mut breaks = BTreeSet::new();
@@ -53,6 +58,26 @@ fn item_breaks(old: &Api, new: &Api) -> BTreeSet<String> {
         }
     }
     breaks
+}
+
+/// Whether the bound `T: Trait` follows from one that `was` had, by a blanket impl of that trait.
+fn is_implied(condition: &str, was: &Item, new: &Api) -> bool {
+    let Some((name, bound)) = condition.split_once(": ") else {
+        return false;
+    };
+    let impls = new
+        .traits
+        .get(bound)
+        .into_iter()
+        .flat_map(|it| &it.blanket_impls);
+    impls.filter_map(|line| Impl::parse(line)).any(|blanket| {
+        let own = format!("{}: ", blanket.self_type);
+        blanket.bounds.iter().all(|needed| {
+            needed
+                .strip_prefix(&own)
+                .is_some_and(|needed| was.conditions.contains(&format!("{name}: {needed}")))
+        })
+    })
 }
 
 /// What users could build or match in full must keep exactly its members.

@@ -14,6 +14,7 @@ mod list;
 mod paths;
 mod renames;
 mod rustdoc;
+mod second_paths;
 mod syntax;
 #[cfg(test)]
 mod tests;

@@ -7,7 +7,9 @@ use public_api::{Builder, PublicApi, PublicItem};
 use serde_json::Value;
 
 use crate::Result;
-use crate::syntax::{HIDDEN_MEMBERS, NO_FIELDS, PROVIDED, UNIT, last_name, trait_name};
+use crate::syntax::{
+    HIDDEN_MEMBERS, NO_FIELDS, PROVIDED, SAME_TYPE, UNIT, declaration, last_name, trait_name,
+};
 
 /// Auto traits that stable code can't name.
 const UNSTABLE: [&str; 2] = [
@@ -96,7 +98,31 @@ impl Crate {
                 text: format!("{item}{}", self.note(item)),
             })
             .filter(|line| !UNSTABLE.iter().any(|name| line.text.contains(name)))
+            .chain(self.second_paths())
             .collect()
+    }
+
+    /// A line for each further path of a type or trait. The first is the shortest.
+    fn second_paths(&self) -> Vec<Line> {
+        let mut paths = HashMap::<u32, BTreeSet<(usize, String)>>::new();
+        for item in self.api.items() {
+            if let Some(("struct" | "enum" | "trait", path)) = declaration(&item.to_string()) {
+                paths
+                    .entry(item.id().0)
+                    .or_default()
+                    .insert((path.len(), path.to_owned()));
+            }
+        }
+        let mut lines = Vec::new();
+        for mut paths in paths.into_values() {
+            let (_, first) = paths.pop_first().unwrap_or_default();
+            lines.extend(paths.iter().map(|(_, path)| Line {
+                header: None,
+                text: format!("# {path}{SAME_TYPE}{first}"),
+            }));
+        }
+        lines.sort();
+        lines
     }
 
     /// What compatibility depends on and public-api doesn't print. The usual cases have no note: a

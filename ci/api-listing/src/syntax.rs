@@ -1,5 +1,7 @@
 //! The fixed words of a listing, and helpers that take its lines apart.
 
+/// Between a type's further path and its first, in a comment line.
+pub const SAME_TYPE: &str = " is also ";
 /// Begins a heading. Features joined by " and " follow, or else "none" or [`ONE_OF_SEVERAL`].
 pub const FEATURES_HEADING: &str = "# Features needed: ";
 /// For an item that needs some feature but no particular one, as under `cfg(any(..))`.

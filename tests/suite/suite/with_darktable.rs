@@ -89,6 +89,7 @@ fn give_arguments(Rig { stream, .. }: &Rig, kernel: &Function) -> Outcome<bool> 
         by_type! {
             "float" => f32, "float2" => [f32; 2], "float3" | "float4" => [f32; 4],
             "int" => i32, "int2" => [i32; 2], "int4" => [i32; 4], "uint" => u32, "uchar" => u8,
+            "char2" => [i8; 2], "uchar4" => [u8; 4], "ushort" => u16, "uint4" => [u32; 4],
         };
     }
     // SAFETY: an empty grid runs nothing.

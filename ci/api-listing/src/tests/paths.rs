@@ -54,3 +54,21 @@ fn a_shortened_listing_is_the_same_after_private_moves() {
     assert_eq!(shorten(&moved).unwrap(), short);
     assert_eq!(shorten(&short).unwrap(), short);
 }
+
+#[test]
+fn a_type_may_gain_a_second_path_and_keep_the_first() {
+    let moved = (
+        "gpu_safe::Side::Left",
+        "gpu_safe::A::Left\npub enum gpu_safe::A",
+    );
+    breaks(&[moved], "removed or changed");
+    let noted = (
+        "pub mod gpu_safe\n",
+        "pub mod gpu_safe\n# gpu_safe::Side is also gpu_safe::A\n",
+    );
+    passes(&[moved, noted]);
+    breaks(
+        &[moved, noted, ("pub enum gpu_safe::Side\n", "")],
+        "removed or changed",
+    );
+}

@@ -117,3 +117,27 @@ fn a_rename_hides_no_break() {
         "now needs T: private::Encode",
     );
 }
+
+#[test]
+fn a_bound_may_give_way_to_one_that_a_blanket_impl_derives_from_it() {
+    let looser = (
+        "impl<T: core::marker::Copy> gpu_safe::Buffer<T>",
+        "impl<T: gpu_safe::Wide> gpu_safe::Buffer<T>",
+    );
+    let with = |bound: &str| {
+        format!(
+            "pub trait gpu_safe::Wide\nimpl<A: {bound}> gpu_safe::Wide for A\npub trait gpu_safe::Hook\n"
+        )
+    };
+    passes(&[
+        looser,
+        ("pub trait gpu_safe::Hook\n", &with("core::marker::Copy")),
+    ]);
+    breaks(
+        &[
+            looser,
+            ("pub trait gpu_safe::Hook\n", &with("core::marker::Send")),
+        ],
+        "now needs",
+    );
+}

@@ -95,6 +95,9 @@ impl Source {
     ///
     /// Maths functions go by their plain names, such as `sqrt`, `fabs` and `min`. Names that begin
     /// with `gpu_` or `__gpu_`, in either case, are kept for the prelude: it will add no others.
+    ///
+    /// `#include <gpu_std.h>` adds vectors, conversions, halves, more atomics, sums over a block and
+    /// images. The manual's page `gpu-std.md` lists them.
     pub fn portable(text: impl AsRef<[u8]>) -> Self {
         Self::text(Language::Portable, "kernel.gpu", text.as_ref())
     }
