@@ -15,8 +15,8 @@ use once_cell::sync::OnceCell;
 
 use super::{CudaContext, DriverObject, array_format, array_resource, describe_sampling};
 use crate::backend::{
-    ChannelType, DriverImage, Filter, ImageDescription, ImageFormat, ImageKind, ImageRequest,
-    Images, MemHandle, PORTABLE_IMAGE_BYTES, Sampler, Strided,
+    Addressing, ChannelType, DriverImage, Filter, ImageDescription, ImageFormat, ImageKind,
+    ImageRequest, Images, MemHandle, PORTABLE_IMAGE_BYTES, Sampler, Strided,
 };
 use crate::error::{ErrorKind, Result, ensure};
 
@@ -69,9 +69,13 @@ impl CudaImage {
             sampler.filter = Filter::Nearest;
         }
         let create = || {
+            // The hardware also filters along the axes that an image lacks, where it must not
+            // meet a border.
+            let mut addressing = [Addressing::Clamp; 3];
+            addressing[..self.description.kind.axes()].fill(sampler.addressing);
             let sampling = describe_sampling(
                 format,
-                [sampler.addressing; 3],
+                addressing,
                 sampler.filter,
                 sampler.normalized_coordinates,
             );
