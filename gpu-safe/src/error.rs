@@ -45,7 +45,8 @@ pub enum ErrorKind {
     /// Work failed on the device. The context is lost, and later calls give the same error.
     DeviceFault,
     /// An NCCL communicator failed, or its other ranks did not answer within its time limit. The
-    /// context's waits and reads give this error until that communicator is dropped.
+    /// context's waits and reads give this error until that communicator is dropped. The same holds for
+    /// an event that another process did not signal in time.
     Communication,
     /// The process was forked after a driver was in use.
     Forked,

@@ -226,6 +226,12 @@ impl Event {
         })
     }
 
+    /// As [`synchronize`](Self::synchronize), for a caller that takes no results from the work.
+    #[cfg(feature = "graphics")]
+    pub(crate) fn wait_for_completion(&self) -> Result<()> {
+        self.timeline.wait(self.epoch)
+    }
+
     fn check_abort_flag(&self) -> Result<()> {
         self.timeline.health().abort_flag.check(self.generation)
     }

@@ -88,9 +88,10 @@ pub use kernel::{
     IntoArgs, Kernel, Loans, Module, Out, OutImage, Shared, Signature, Source, Unchecked,
 };
 pub use memory::{
-    Buffer, BufferId, BufferOptions, CacheStats, ChunksExact, ChunksExactMut, Frozen, HostMemory,
-    HostMemoryMut, Image, ImageLayout, KernelAccess, Mapped, MappedMut, Pending, Pinned, Readable,
-    Rect, RectReadable, RectWritable, Scope, Slice, SliceMut, Texel, Writable, scope, try_scope,
+    Advice, Buffer, BufferId, BufferOptions, CacheStats, ChunksExact, ChunksExactMut, Frozen,
+    GrowableBuffer, HostMemory, HostMemoryMut, Image, ImageLayout, KernelAccess, Location, Mapped,
+    MappedMut, Pending, Pinned, Readable, Rect, RectReadable, RectWritable, Scope, SharedBuffer,
+    Slice, SliceMut, Texel, Writable, scope, try_scope,
 };
 pub use ops::{Group, Number, ReduceOp, Reduction};
 pub use session::Session;

@@ -34,6 +34,7 @@ pub type Queue = Stream;
 struct Inner {
     timeline: Arc<Timeline>,
     options: StreamOptions,
+    is_in_partition: bool,
     /// For the stream that a graph's closure is given: where its work goes, and the real stream.
     recording: Option<(Box<dyn Any + Send + Sync>, Stream)>,
     /// State that the modules above keep for each stream. A recording stream has none.
@@ -44,7 +45,7 @@ struct Inner {
 /// Settings for [`Context::stream_with`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct StreamOptions {
-    priority: Priority,
+    pub(crate) priority: Priority,
     profiling: bool,
 }
 
@@ -98,8 +99,10 @@ impl Context {
         stream: DriverStream,
         options: StreamOptions,
     ) -> Stream {
+        let is_in_partition = stream.is_in_partition;
         let timeline = self.parts().timelines.open(stream);
         Stream(Arc::new(Inner {
+            is_in_partition,
             timeline,
             options,
             recording: None,
@@ -165,6 +168,12 @@ impl Stream {
         Ok(&self.0.timeline)
     }
 
+    /// Whether its kernels run on only a share of the device.
+    #[inline]
+    pub(crate) fn is_in_partition(&self) -> bool {
+        self.0.is_in_partition
+    }
+
     #[inline]
     pub(crate) fn layers(&self) -> &Layers {
         &self.0.layers
@@ -197,6 +206,7 @@ impl Stream {
         Self(Arc::new(Inner {
             timeline: timeline.clone(),
             options: *options,
+            is_in_partition: self.0.is_in_partition,
             recording,
             layers: Layers::default(),
             context: context.clone(),

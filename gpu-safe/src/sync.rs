@@ -14,11 +14,11 @@
 //! | 2 | a command's claims on byte ranges | waiting for the device, and running a loan's closure |
 //! | 3 | `Timeline::markers` | recording or querying an event, which a full stream can block; after an error, waiting for the stream |
 //! | 4 | `Timeline::submit_lock`, exclusively | enqueueing one command that does not wait for the device |
-//! | 5 | `Heap::state`; `Scope::state`; a module's kernels | mapping virtual memory; finishing a read; releasing a kernel |
+//! | 5 | `Heap::state`; `GrowingRange::state`; `Scope::state`; a module's kernels | mapping virtual memory; finishing a read; releasing a kernel |
 //! | 6 | a stream's cache of blocks; a read's bounce buffer; lists of `on_release` callbacks | copying on the host |
 //! | 7 | `History::state` | no driver call |
 //! | 8 | `Timeline::watchers` | starting a thread |
-//! | 9 | every other mutex and `OnceCell`: `Timeline::{waits, kept}`, `Timelines::state`, the pools of host memory, events and threads, the module registries, the abort flag | nothing else is locked |
+//! | 9 | every other mutex and `OnceCell`: `Timeline::{waits, kept}`, `Timelines::state`, the pools of host memory, events and threads, the module registries, the abort flag, a CUDA context's peers | nothing else is locked |
 //!
 //! These are outside the table:
 //!

@@ -25,9 +25,12 @@ macro_rules! call {
     }};
 }
 
+#[allow(unused_imports, reason = "the test suite uses it")]
+pub(crate) use call;
+
 /// An RGBA image. It stays on the thread that made it, where its context is current.
 pub(crate) struct Canvas {
-    egl: egl::DynamicInstance<egl::EGL1_5>,
+    pub(crate) egl: egl::DynamicInstance<egl::EGL1_5>,
     display: egl::Display,
     context: egl::Context,
     image: egl::Image,

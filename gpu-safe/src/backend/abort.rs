@@ -1,7 +1,7 @@
 //! The flag that tells host waits that work which looks complete was aborted.
 //!
-//! An aborted collective ends like any other kernel, and leaves unspecified values behind. The
-//! context is intact, so submitting, freeing and bookkeeping go on. Only the waits through which
+//! An aborted collective ends like any other kernel, and leaves unspecified values behind. So does a
+//! wait for another process that has run out of time. The context is intact, so submitting, freeing and bookkeeping go on. Only the waits through which
 //! the host gets results check the flag, and they do so *after* waiting: it is set before the work
 //! is aborted, so no wait that the abort ends can miss it.
 #![cfg_attr(not(feature = "nccl"), allow(dead_code))]

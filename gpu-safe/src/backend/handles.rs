@@ -38,6 +38,38 @@ pub enum Placement {
     /// In memory that the host can reach. On CUDA, mapping it copies nothing and kernels use it
     /// across the bus. On OpenCL it is a hint that the driver may take either way.
     HostVisible,
+    /// In memory that moves to whichever of the host and the device touches it: CUDA's managed memory,
+    /// or OpenCL's shared virtual memory. It needs [`Feature::UnifiedMemory`](crate::Feature::UnifiedMemory).
+    ///
+    /// With [`Feature::ConcurrentUnifiedMemory`](crate::Feature::ConcurrentUnifiedMemory), a map of it copies
+    /// nothing, and waits only for the work that conflicts with it, not for its stream. For that, each
+    /// command on it records an event. Without the feature it is mapped as device memory is.
+    #[doc(alias = "cuMemAllocManaged", alias = "clSVMAlloc", alias = "managed")]
+    Unified,
+}
+
+/// Where [unified](Placement::Unified) memory can be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Location {
+    /// In the memory of its context's device.
+    Device,
+    /// In the host's memory.
+    Host,
+}
+
+/// How [unified](Placement::Unified) memory will be used, for [`Stream::advise`](crate::Stream::advise).
+/// Each replaces the advice before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Advice {
+    /// Pages move to whoever touches them.
+    #[default]
+    Normal,
+    /// Each reader keeps a copy, and writes are slow.
+    ReadMostly,
+    /// Pages stay there if the other side can use them across the bus.
+    Prefer(Location),
 }
 
 /// What an event is for. Each costs more to record than the one before.
@@ -59,6 +91,19 @@ pub(crate) struct Allocation {
     pub(crate) handle: MemHandle,
     /// The address at which the host can use it at any time, if there is one.
     pub(crate) host: Option<NonNull<u8>>,
+    /// Its address, if it is unified memory.
+    pub(crate) unified: Option<NonNull<u8>>,
+}
+
+impl Allocation {
+    /// Memory that the host has no address for.
+    pub(crate) fn on_device(handle: MemHandle) -> Self {
+        Self {
+            handle,
+            host: None,
+            unified: None,
+        }
+    }
 }
 
 /// Page-locked host memory.

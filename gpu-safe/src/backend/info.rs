@@ -58,7 +58,7 @@ pub enum Feature {
     /// [`Stream::download_global`](crate::Stream::download_global) and
     /// [`Stream::write_global`](crate::Stream::write_global).
     ModuleGlobals,
-    /// `cuda::Array`, `cuda::Texture` and `cuda::Surface`. These and the rest come with the Cargo
+    /// `cuda::Array`, `cuda::Texture` and `cuda::Surface`. These and the next four come with the Cargo
     /// feature `graphics`.
     Textures,
     /// `cuda::EglImage`.
@@ -74,6 +74,23 @@ pub enum Feature {
     ConcurrentSlices,
     /// [`Image`](crate::Image) and [`Sampler`](crate::Sampler).
     Images,
+    /// A [`GrowableBuffer`](crate::GrowableBuffer) keeps its address. Elsewhere it grows by a copy.
+    GrowInPlace,
+    /// [`Placement::Unified`](crate::Placement::Unified).
+    UnifiedMemory,
+    /// The host can use unified memory while kernels run.
+    ConcurrentUnifiedMemory,
+    /// [`Context::enable_peer_access`](crate::Context::enable_peer_access), for the peers that
+    /// [`Context::can_access_peer`](crate::Context::can_access_peer) names.
+    PeerAccess,
+    /// The types of `cuda::ipc`, which come with the Cargo feature `ipc`, on Linux.
+    Ipc,
+    /// `cuda::TensorMap`, which comes with the Cargo feature `tensor-maps`.
+    TensorMaps,
+    /// `cuda::Partition`, which comes with the Cargo feature `partitions`.
+    Partitions,
+    /// `cuda::GlBuffer` and `cuda::GlTexture`, which come with the Cargo feature `graphics`.
+    OpenGl,
 }
 
 /// The sizes that a device allows.

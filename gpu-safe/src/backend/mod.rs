@@ -25,10 +25,10 @@ pub(crate) use code::{
     Compiled, Dialect, Entry, EntryInfo, KernelInfo, LinkInput, Modules, Program, SpecConstant,
     Unit, Variant, decode_text, fingerprint,
 };
+pub use handles::{Advice, Location, Placement, Priority};
 pub(crate) use handles::{
     Allocation, EventHandle, EventKind, HostAllocation, MemHandle, PagesHandle, StreamHandle,
 };
-pub use handles::{Placement, Priority};
 pub(crate) use health::Health;
 pub(crate) use image::{
     DriverImage, ImageDescription, ImageKind, ImagePosition, ImageRequest, Images,
@@ -43,8 +43,8 @@ pub use ownership::Ownership;
 pub(crate) use parameter::{Parameter, Passing, Scalar, Type};
 pub use sampler::{Addressing, Filter, Sampler};
 pub(crate) use traits::{
-    Adapter, Allocator, Backend, Captured, Executable, Graphs, OnRelease, Streams, Transfers,
-    VirtualMemory,
+    Adapter, Allocator, Backend, Captured, Executable, Graphs, OnRelease, Peers, Streams,
+    Transfers, UnifiedMemory, VirtualMemory,
 };
 pub(crate) use work::{
     Address, Argument, Geometry, MAX_PATTERN, MapMode, Node, PackedArguments, Pattern, Place, Step,

@@ -12,6 +12,8 @@ pub(crate) struct DriverStream {
     backend: Arc<dyn Backend>,
     handle: StreamHandle,
     owner: HandleOwner,
+    /// Its kernels run on only a share of the device.
+    pub(crate) is_in_partition: bool,
 }
 
 /// A `CUevent` or `cl_event` that has been recorded.
@@ -42,6 +44,7 @@ impl DriverStream {
             handle: backend.create_stream(priority, profiling)?,
             backend: backend.clone(),
             owner: HandleOwner::default(),
+            is_in_partition: false,
         })
     }
 
@@ -56,6 +59,7 @@ impl DriverStream {
             backend,
             handle,
             owner,
+            is_in_partition: false,
         }
     }
 

@@ -102,6 +102,15 @@ pub(crate) struct HandleOwner {
 }
 
 impl HandleOwner {
+    /// For a handle that we release, and that `value` must outlive.
+    #[cfg(feature = "partitions")]
+    pub(crate) fn keeping(value: impl Any + Send) -> Self {
+        Self {
+            is_borrowed: false,
+            ..Ownership::KeptBy(Box::new(value)).into_owner()
+        }
+    }
+
     pub(crate) fn must_release(&self) -> bool {
         !self.is_borrowed
     }

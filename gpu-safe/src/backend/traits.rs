@@ -12,9 +12,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{
-    Allocation, Attach, DeviceInfo, EventHandle, EventKind, Health, HostAllocation, Images,
-    Language, MapMode, MemHandle, Modules, Node, PagesHandle, Place, Placement, Priority, Step,
-    StreamHandle, Transfer,
+    Advice, Allocation, Attach, DeviceInfo, EventHandle, EventKind, Health, HostAllocation, Images,
+    Language, Location, MapMode, MemHandle, Modules, Node, PagesHandle, Place, Placement, Priority,
+    Step, StreamHandle, Transfer,
 };
 use crate::error::Result;
 
@@ -32,7 +32,16 @@ pub(crate) trait Adapter: Any + Send + Sync {
 
 /// An open device.
 pub(crate) trait Backend:
-    Streams + Allocator + VirtualMemory + Transfers + Images + Modules + Graphs + Any
+    Streams
+    + Allocator
+    + VirtualMemory
+    + UnifiedMemory
+    + Peers
+    + Transfers
+    + Images
+    + Modules
+    + Graphs
+    + Any
 {
     fn health(&self) -> &Arc<Health>;
     /// Whether its owner may destroy the context as soon as our last object has been dropped.
@@ -182,6 +191,36 @@ pub(crate) trait Transfers: Streams {
         _start: NonNull<u8>,
     ) -> Result<()> {
         Ok(())
+    }
+}
+
+/// Hints for unified memory. A driver may ignore any.
+pub(crate) trait UnifiedMemory {
+    unsafe fn prefetch(
+        &self,
+        stream: StreamHandle,
+        place: Place,
+        bytes: usize,
+        to: Location,
+    ) -> Result<()>;
+    unsafe fn advise(&self, _place: Place, _bytes: usize, _advice: Advice) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Work with other contexts.
+pub(crate) trait Peers {
+    /// Whether [`enable_peer_access`](Self::enable_peer_access) can succeed.
+    fn can_access_peer(&self, _other: &dyn Backend) -> Result<bool> {
+        Ok(false)
+    }
+    /// Lets kernels use all that `other` has allocated and will allocate. `can_access_peer` holds.
+    fn enable_peer_access(&self, _other: &Arc<dyn Backend>) -> Result<()> {
+        Ok(())
+    }
+    /// Whether kernels can use the memory of `other` now, by its own handles.
+    fn has_peer_access(&self, _other: &dyn Backend) -> bool {
+        false
     }
     /// Whether this back end's streams can wait for `other`'s events and copy from its memory.
     fn is_peer(&self, _other: &dyn Backend) -> bool {

@@ -126,6 +126,9 @@ pub(crate) struct Geometry {
     pub(crate) cooperative: bool,
     /// It may start before the kernel ahead of it has ended, and waits for that by itself.
     pub(crate) dependent: bool,
+    /// Parts of buffers must reach the kernel through its [variant](super::Variant::Offsets), however they
+    /// are aligned.
+    pub(crate) with_offsets: bool,
     /// The last so many threads along each axis do nothing, and the kernel doesn't see them. Unless
     /// all are zero, there is no `offset` and every [`Argument::Part`] is aligned for the device.
     pub(crate) padding: [u16; 3],
@@ -145,6 +148,7 @@ impl Geometry {
             cluster: None,
             cooperative: false,
             dependent: false,
+            with_offsets: false,
             padding: [0; 3],
             is_drivers_block: false,
         }

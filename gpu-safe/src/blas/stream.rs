@@ -7,7 +7,7 @@ use super::library::Library;
 use super::problem::{Operands, Problem};
 use super::{Float, Gemm};
 use crate::error::{Result, ensure};
-use crate::memory::{Access, KernelAccess, Lends, Readable, SliceMut, Writable};
+use crate::memory::{Access, KernelAccess, Lends, Readable, SliceMut, Span, Writable};
 use crate::stream::Stream;
 
 impl Stream {
@@ -120,6 +120,19 @@ impl Stream {
             return Ok(());
         }
         let [alpha, beta] = [options.alpha, beta].map(|factor| precision.round(factor));
+
+        let Operands { dst, a, b, bias } = operands;
+        let copies = (
+            self.copy_if_overlapping(dst, a)?,
+            self.copy_if_overlapping(dst, b)?,
+            bias.map_or(Ok(None), |bias| self.copy_if_overlapping(dst, bias))?,
+        );
+        let operands = Operands {
+            dst,
+            a: copies.0.as_ref().map_or(a, Span::whole),
+            b: copies.1.as_ref().map_or(b, Span::whole),
+            bias: copies.2.as_ref().map(Span::whole).or(bias),
+        };
 
         // The libraries disagree on these cases, and CLBlast refuses the first.
         if problem.k == 0 || alpha == 0.0 {

@@ -5,6 +5,7 @@ use gpu_sys::cuda::{CUdeviceptr, CUstream};
 use crate::backend::cuda::address;
 use crate::error::Result;
 use crate::kernel::{accesses_of, place_of};
+use crate::memory::ensure_disjoint;
 use crate::{Loans, Stream};
 
 impl Stream {
@@ -61,6 +62,7 @@ impl Stream {
             return self.cuda_lend(memory, |addresses| work(stream, addresses));
         };
         let (cuda, accesses) = (self.context().shared_cuda()?, accesses_of(&memory));
+        ensure_disjoint(accesses)?;
         for access in accesses {
             self.validate_access(access)?;
             access.span.memory().fix_address()?;

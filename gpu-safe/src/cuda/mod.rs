@@ -2,7 +2,8 @@
 //!
 //! The methods are on the common types and begin with `cuda_`. On an object of another driver each
 //! gives an [`Unsupported`](crate::ErrorKind::Unsupported) error. A handle is valid while its
-//! object lives, and must not be destroyed. Most types here come with the Cargo feature `graphics`.
+//! object lives, and must not be destroyed. Most types here come with a Cargo feature: `graphics`, `ipc`,
+//! `partitions` or `tensor-maps`.
 //!
 //! ```
 //! use gpu_safe::sys::cuda::CUdevice_attribute;
@@ -21,19 +22,29 @@ mod foreign;
 mod graphics;
 mod handles;
 mod image;
+#[cfg(all(feature = "ipc", target_os = "linux"))]
+pub mod ipc;
+#[cfg(feature = "partitions")]
+mod partition;
+#[cfg(feature = "tensor-maps")]
+mod tensor_map;
 
 use std::any::Any;
 use std::sync::Arc;
 
 #[cfg(feature = "graphics")]
 pub use graphics::{
-    Addressing, Array, EglImage, Filter, InTexture, OutSurface, Plane, Sampling, Surface, Texel,
-    Texture, TextureMemory,
+    Addressing, Array, EglImage, Filter, GlBuffer, GlTexture, InTexture, OutSurface, Plane,
+    Sampling, Surface, Texel, Texture, TextureMemory,
 };
 #[cfg(all(feature = "graphics", unix))]
 pub use graphics::{BinarySemaphore, ExternalMemory, TimelineSemaphore};
 
 pub use image::SampledImage;
+#[cfg(feature = "partitions")]
+pub use partition::Partition;
+#[cfg(feature = "tensor-maps")]
+pub use tensor_map::{Swizzle, TensorLayout, TensorMap};
 
 use crate::backend::cuda::CudaContext;
 use crate::error::{Error, Result, error};

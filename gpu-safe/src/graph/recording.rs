@@ -29,7 +29,7 @@ pub(super) struct Recorded {
     pub(super) regions: Vec<Region>,
     /// The data of its writes.
     pub(super) constants: Vec<u8>,
-    /// Textures that the commands use.
+    /// Textures that the commands use, and what keeps growable buffers long enough for them.
     pub(super) keep_alive: Vec<Arc<dyn Send + Sync>>,
     /// Every buffer that a recorded call was given, even if the call touched none of its bytes.
     pub(super) registered_buffers: FxHashSet<BufferId>,
@@ -239,6 +239,13 @@ impl Recording {
 
     fn add_use(&self, state: &mut State, access: Access<'_>) -> Result<()> {
         let Access { span, write } = access;
+        ensure!(
+            !span.memory().is_on_loan,
+            Unsupported,
+            "this memory is only on loan, from a peer or from OpenGL, so a graph can't record work on it"
+        );
+        let held = span.memory().hold_for_graph(span.offset() + span.bytes());
+        state.recorded.keep_alive.extend(held);
         let (region, blocked) = (self.region_of(state, span.memory())?, access.block_range());
         match &mut state.recorded.regions[region] {
             Region::Temporary(temporary, footprint) => {
@@ -255,6 +262,8 @@ impl Recording {
                 }
             }
             Region::Block(used) => {
+                // A growable buffer may have grown since the recording first met it.
+                used.buffer_bytes = used.buffer_bytes.max(span.memory().bytes());
                 if !used.footprint.covers(&blocked, write) {
                     self.widen(used, blocked, write)?;
                 }

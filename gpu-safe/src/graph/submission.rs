@@ -164,7 +164,10 @@ impl Submission {
         let timeline = stream.timeline();
         // SAFETY: `&mut` keeps other threads from the instances. The uses cover all memory but the
         // untracked blocks, which `self` keeps until `retire` has logged the launches on them.
-        timeline.submit(uses, Mode::PreferExclusive, |enqueue| unsafe {
+        timeline.submit(uses, Mode::PreferExclusive, |mut enqueue| unsafe {
+            // A driver's graph would run on the whole device, so a partition gets the commands one
+            // by one.
+            enqueue.is_exclusive &= !stream.is_in_partition();
             undo.around(timeline, || instances.launch(timeline, enqueue))
         })
     }

@@ -1,7 +1,7 @@
 //! Memory that comes from other libraries, is lent to them, or is given to them.
 
 use super::alloc::block::Release;
-use super::{Access, Block, Buffer, BufferOptions, Memory, Origin, Span};
+use super::{Access, Block, Buffer, BufferOptions, Memory, Origin, Span, ensure_disjoint};
 use crate::backend::{MemHandle, Place};
 use crate::context::Context;
 use crate::error::{Rejected, Result, ensure, log_failure};
@@ -81,6 +81,7 @@ impl Stream {
         accesses
             .iter()
             .try_for_each(|access| self.validate_span(access.span))?;
+        ensure_disjoint(accesses.iter().copied())?;
         self.submit(accesses, Mode::Nesting, |_| work())
     }
 }

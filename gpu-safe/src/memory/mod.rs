@@ -7,11 +7,13 @@ mod foreign;
 mod host;
 mod image;
 mod library_call;
+mod peer;
 mod recorder;
 mod rect;
 mod state;
 mod submit;
 mod transfer;
+mod unified;
 
 pub(crate) use alloc::Kind;
 pub(crate) use alloc::block::{Block, Release};
@@ -20,7 +22,10 @@ pub use alloc::stats::CacheStats;
 pub(crate) use alloc::stream_cache::Origin;
 pub use buffer::chunks::{ChunksExact, ChunksExactMut};
 pub use buffer::frozen::Frozen;
+pub use buffer::growable::GrowableBuffer;
+pub(crate) use buffer::overlap::{ensure_disjoint, has_conflict};
 pub use buffer::owned::{Buffer, BufferId, BufferOptions, KernelAccess};
+pub use buffer::shared::SharedBuffer;
 pub use buffer::slice::{Slice, SliceMut};
 pub(crate) use buffer::span::{Access, Elements, Lends, Overwrites, Span, byte_size};
 pub use buffer::span::{Readable, RectReadable, RectWritable, Writable};
@@ -28,7 +33,7 @@ pub(crate) use buffer::temporary::{Placeholder, Temporaries, Temporary};
 pub(crate) use buffer::untyped::Memory;
 pub(crate) use foreign::ensure_aligned;
 pub use host::pinned::Pinned;
-#[cfg(feature = "nccl")]
+#[cfg(any(feature = "nccl", feature = "ipc"))]
 pub(crate) use host::pool::HostBlock;
 pub(crate) use host::pool::HostPool;
 pub use image::layout::ImageLayout;
@@ -45,3 +50,4 @@ pub use transfer::map::{Mapped, MappedMut};
 pub use transfer::pending::{HostMemory, HostMemoryMut, Pending};
 pub use transfer::scope::{Scope, scope, try_scope};
 pub(crate) use transfer::staging::Staging;
+pub use unified::{Advice, Location};

@@ -13,7 +13,7 @@ use super::watchdog::WATCHDOGS;
 use crate::backend::cuda::CudaContext;
 use crate::cuda::as_cuda;
 use crate::error::{Result, ensure, log_failure};
-use crate::memory::{Access, Span};
+use crate::memory::{Access, Span, ensure_disjoint};
 use crate::order::{Mode, Use};
 
 /// One or more NCCL calls that make one operation.
@@ -32,6 +32,7 @@ impl Communicator {
         accesses
             .iter()
             .try_for_each(|access| self.stream.validate_access(*access))?;
+        ensure_disjoint(accesses.iter().copied())?;
         self.watchdog
             .shared
             .state_unless_failed()

@@ -45,7 +45,7 @@ impl Stream {
     }
 
     /// As `reduce_into`, untyped. The caller ensures that `scalar` is that of a [`Number`], and
-    /// that the spans hold whole, initialised elements and don't overlap. Everything else is
+    /// that the spans hold whole, initialised elements. Everything else is
     /// checked here.
     pub(crate) fn reduce_spans_into(
         &self,

@@ -17,6 +17,11 @@ thread_local! {
     static NESTING_DEPTH: Cell<usize> = Cell::new(0);
 }
 
+/// Whether this thread is inside a command of [`Mode::Nesting`].
+pub(super) fn is_nested() -> bool {
+    NESTING_DEPTH.with(Cell::get) > 0
+}
+
 /// Dropping it is step 4, so that step is also taken when the enqueue panics.
 pub(super) struct Command<'a> {
     timeline: &'a Arc<Timeline>,
@@ -101,7 +106,7 @@ impl<'a> Command<'a> {
 
     /// Claims all of `uses`. Before it waits for another command, it releases those that it has.
     fn claim(&mut self, uses: &'a [Use<'a>]) -> Result<Dependencies> {
-        let is_nested = NESTING_DEPTH.with(Cell::get) > 0;
+        let is_nested = is_nested();
         'again: loop {
             let mut found = Dependencies::default();
             for group in by_history(uses) {

@@ -54,6 +54,8 @@ struct EagerEvents {
     left: u32,
     /// What a wait sets `left` to. It doubles whenever `left` ran out before the next wait.
     initial: u32,
+    /// `left` never runs out.
+    is_permanent: bool,
 }
 
 /// A read or write of a byte range, which is not empty, of an allocation.
@@ -94,6 +96,9 @@ impl State {
 impl EagerEvents {
     /// Whether this use, which may have `waited` for another stream, gets an event.
     fn take(&mut self, waited: bool) -> bool {
+        if self.is_permanent {
+            return true;
+        }
         if waited {
             if self.left == 0 {
                 self.initial = (2 * self.initial).clamp(MIN_EAGER_EVENTS, MAX_EAGER_EVENTS);
@@ -240,6 +245,28 @@ impl History {
         Ok(true)
     }
 
+    /// Step 1 of a map that no stream takes part in: claims `used` as a map, and gives the work that it
+    /// conflicts with. `None` if it must first wait for another command to be submitted.
+    pub(super) fn try_claim_for_host(
+        &self,
+        used: Use<'_>,
+        is_nested: bool,
+        timeline: &Timeline,
+    ) -> Result<Option<Vec<(Arc<Timeline>, Epoch)>>> {
+        let mut state = lock(&self.state);
+        if state.claims.must_wait(&[used], is_nested, timeline)? {
+            return Ok(None);
+        }
+        self.last_use.clear();
+        state.claims.add(used, Holder::Map);
+        self.count_maps(&state);
+        self.written.fetch_or(used.write, Ordering::Relaxed);
+        let mut work = Vec::new();
+        let note = |other: &Arc<Timeline>, epoch| work.push((other.clone(), epoch));
+        (state.log).for_each_conflict(NO_USER, &used.range(), used.write, |_, _| false, note);
+        Ok(Some(work))
+    }
+
     /// Step 1 of an unmap: hands the map's claim to `holder`, so that no other command comes
     /// between. The map has kept conflicting work away, so there is nothing to wait for.
     pub(super) fn claim_from_map(&self, uses: &[Use<'_>], holder: Holder) {
@@ -340,6 +367,12 @@ impl History {
             ..State::default()
         });
         history
+    }
+
+    /// Gives each later use an event of its own.
+    pub(crate) fn mark_every_use(&mut self) {
+        let events = &mut lock(&self.state).events;
+        (events.left, events.is_permanent) = (1, true);
     }
 
     /// Empties the log, and gives its unfinished work. A stream may come more than once.

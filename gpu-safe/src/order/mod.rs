@@ -55,6 +55,9 @@
 //! will use. Step 1 refuses a command that conflicts with such a claim, unless it is the deferred
 //! work itself.
 //!
+//! **Maps on the host.** A map of unified memory takes step 1 alone, and then the host waits for the
+//! conflicting uses in the log, of any stream.
+//!
 //! **Forgetting.** When an epoch is seen to be complete, the markers that its stream waited for are
 //! queried, so completion spreads to streams that nobody asks about. A log drops finished uses as
 //! it meets them.
@@ -93,6 +96,7 @@ mod claims;
 mod command;
 mod deferral;
 mod history;
+mod host_map;
 mod keep_alive;
 mod last_use;
 mod markers;

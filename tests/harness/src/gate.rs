@@ -26,11 +26,16 @@ pub struct Gate {
 impl Gate {
     /// Waits for the stream's earlier work, and then holds it.
     pub fn hold(stream: &Stream) -> Outcome<Self> {
+        stream.synchronize()?;
+        Self::hold_without_waiting(stream)
+    }
+
+    /// Holds the stream after its work so far, which may still be running.
+    pub fn hold_without_waiting(stream: &Stream) -> Outcome<Self> {
         skip(
             under_checker(),
             "a memory checker waits for each launch, so it can't hold a stream",
         )?;
-        stream.synchronize()?;
         let release = if stream.context().device().api() == Api::Cuda {
             hold_cuda(stream)?
         } else {

@@ -224,6 +224,17 @@ impl Stream {
             })
     }
 
+    /// As `map`, for unified memory: only the host waits.
+    pub(crate) fn map_on_host(&self, argument: Argument<'_>) -> Result<()> {
+        let (used, accesses) = (to_use(&argument), to_accesses(&[argument]));
+        used.map_on_host(&self.timeline)?;
+        self.device.map(&accesses[0]);
+        loom::thread::yield_now();
+        self.device.unmap(&accesses[0]);
+        used.end_map();
+        Ok(())
+    }
+
     /// Records an event and waits for it.
     pub(crate) fn wait_for_event(&self) {
         let marker = self.timeline.mark(EventKind::Wake).unwrap();

@@ -46,10 +46,24 @@ models! {
     a_replay_races_an_event_on_its_stream,
     a_replay_that_must_wait_races_a_launch_on_its_stream,
     no_launch_overtakes_deferred_work,
+    two_owners_write_views_that_overlap,
+    an_owners_map_of_a_view_races_another_owners_write,
+    the_last_of_two_owners_frees_a_shared_buffer,
+    a_map_on_the_host_races_a_repeated_launch,
+    a_map_on_the_host_races_a_loan,
 }
 
 /// The id of a buffer that a model frees.
 const TEMPORARY: usize = 2;
+
+/// Memory that its last owner hands to the streams.
+struct Block(Buffer, Option<Allocation>);
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        self.0.history.keep_alive(self.1.take(), false);
+    }
+}
 
 /// Two threads on a new context, after `prepare`. Afterwards the logs must be right.
 fn race(prepare: fn(&Context), first: fn(&Context), second: fn(&Context)) {
@@ -195,14 +209,6 @@ fn a_map_races_a_map() {
 /// Two owners share a block, as a buffer and a graph do. Whichever drops it last hands it to the
 /// streams.
 fn a_drop_races_a_use() {
-    struct Block(Buffer, Option<Allocation>);
-
-    impl Drop for Block {
-        fn drop(&mut self) {
-            self.0.history.keep_alive(self.1.take(), false);
-        }
-    }
-
     let context = Context::new(false);
     let allocation = Allocation(context.device.clone(), TEMPORARY);
     let block = loom::sync::Arc::new(Block(Buffer::new(TEMPORARY), Some(allocation)));
@@ -376,4 +382,57 @@ fn no_launch_overtakes_deferred_work() {
         },
     );
     context.check_logs();
+}
+
+/// A `SharedBuffer` adds nothing to the protocol but this: its views reach it with no borrow between them.
+fn two_owners_write_views_that_overlap() {
+    race(
+        |c| c.streams[0].launch(&[(&c.x, 0..8, true)]).unwrap(),
+        |c| c.streams[0].launch(&[(&c.x, 0..8, true)]).unwrap(),
+        |c| {
+            c.streams[1]
+                .launch(&[(&c.x, 4..12, true), (&c.x, 0..2, false)])
+                .unwrap()
+        },
+    );
+}
+
+fn an_owners_map_of_a_view_races_another_owners_write() {
+    race(
+        write_x_on_0,
+        |c| c.streams[1].map((&c.x, 4..12, true), true).unwrap(),
+        |c| {
+            c.streams[0].launch(&[(&c.x, 0..4, true)]).unwrap();
+            assert_done_or_refused_for_a_map(c.streams[0].launch(&[(&c.x, 0..8, true)]));
+        },
+    );
+}
+
+fn the_last_of_two_owners_frees_a_shared_buffer() {
+    let context = Context::new(false);
+    let allocation = Allocation(context.device.clone(), TEMPORARY);
+    let first = loom::sync::Arc::new(Block(Buffer::new(TEMPORARY), Some(allocation)));
+    let second = first.clone();
+    context.race(
+        move |c| c.streams[0].launch(&[(&first.0, 0..8, true)]).unwrap(),
+        move |c| c.streams[1].launch(&[(&second.0, 4..12, true)]).unwrap(),
+    );
+    context.timelines.synchronize().unwrap();
+    assert_eq!(context.device.times_freed(TEMPORARY), 1);
+}
+
+fn a_map_on_the_host_races_a_repeated_launch() {
+    race(
+        write_x_on_0,
+        |c| c.streams[0].map_on_host(c.x.read()).unwrap(),
+        |c| assert_done_or_refused_for_a_map(c.streams[0].launch(&[c.x.write()])),
+    );
+}
+
+fn a_map_on_the_host_races_a_loan() {
+    race(
+        nothing,
+        |c| c.streams[1].map_on_host(c.x.write()).unwrap(),
+        |c| assert_done_or_refused_for_a_map(c.streams[0].lend(&[c.x.read()], || ())),
+    );
 }

@@ -22,6 +22,7 @@ fn every_handle_is_send_sync_and_debug() {
         Mapped<'_, f32>, MappedMut<'_, f32>, Scope<'_, '_>,
         Pending<Vec<f32>>, Pending<Pinned<f32>>, Pending<&mut [f32]>, Pending<Mapped<'_, f32>>,
         Source, Module, Function, Axpy, Grid, Shared<f32>,
+        SharedBuffer<f32>, GrowableBuffer<f32>,
         Error, Rejected<Vec<f32>>,
     );
 }

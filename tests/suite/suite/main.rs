@@ -28,6 +28,7 @@ mod graph_runs;
 mod graph_temporaries;
 mod graph_weights;
 mod graphs;
+mod growable;
 mod growth;
 mod heap;
 mod host_buffers;
@@ -35,6 +36,8 @@ mod image_kernels;
 mod images;
 mod includes;
 mod inner_slices;
+#[cfg(target_os = "linux")]
+mod ipc;
 mod kernels;
 mod large;
 mod launches;
@@ -48,6 +51,8 @@ mod nccl;
 mod ordering;
 mod own_arguments;
 mod owned;
+mod partitions;
+mod peers;
 mod process;
 mod quirks;
 mod rects;
@@ -57,17 +62,22 @@ mod reductions;
 mod reentry;
 mod scopes;
 mod sessions;
+mod shared_buffers;
 mod signatures;
 mod sources;
 mod spirv;
 mod std_header;
+mod tensor_maps;
 mod textures;
 mod transfers;
+mod unified;
 mod with_cudarc;
 mod with_darktable;
 #[cfg(unix)]
 mod with_egl;
 mod with_opencl3;
+#[cfg(unix)]
+mod with_opengl;
 #[cfg(unix)]
 mod with_vulkan;
 mod wrapped;
@@ -78,6 +88,22 @@ mod with_egl {
 
     fn every_case(_: &gpu_test::Rig) -> gpu_test::Outcome {
         gpu_test::skip(true, "needs EGL, on Unix")
+    }
+}
+#[cfg(not(unix))]
+mod with_opengl {
+    gpu_test::cases!(every_case);
+
+    fn every_case(_: &gpu_test::Rig) -> gpu_test::Outcome {
+        gpu_test::skip(true, "needs EGL, on Unix")
+    }
+}
+#[cfg(not(target_os = "linux"))]
+mod ipc {
+    gpu_test::cases!(every_case);
+
+    fn every_case(_: &gpu_test::Rig) -> gpu_test::Outcome {
+        gpu_test::skip(true, "needs Linux")
     }
 }
 #[cfg(not(unix))]
@@ -150,6 +176,13 @@ fn main() -> std::process::ExitCode {
         wrapped::CASES,
         dlpack::CASES,
         host_buffers::CASES,
+        shared_buffers::CASES,
+        growable::CASES,
+        unified::CASES,
+        peers::CASES,
+        ipc::CASES,
+        tensor_maps::CASES,
+        partitions::CASES,
         own_arguments::CASES,
         spirv::CASES,
         std_header::integers::CASES,
@@ -160,6 +193,7 @@ fn main() -> std::process::ExitCode {
         arrays::CASES,
         textures::CASES,
         with_egl::CASES,
+        with_opengl::CASES,
         with_vulkan::CASES,
         reductions::CASES,
         reduction_calls::CASES,

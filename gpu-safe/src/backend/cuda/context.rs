@@ -9,6 +9,7 @@ use gpu_sys::cuda::{CUcontext, CUdevice_attribute, CUresult, CUstreamCaptureMode
 use once_cell::sync::OnceCell;
 
 use super::CudaDevice;
+use super::peer::PeerState;
 use crate::backend::{Backend, EventHandle, HandleOwner, Health, StreamHandle};
 use crate::error::{Error, ErrorKind, Result, log_failure};
 use crate::process;
@@ -18,7 +19,7 @@ pub(crate) struct CudaContext {
     pub(crate) device: Arc<CudaDevice>,
     /// The `CUcontext`. If it is the primary one, this holds one reference to it.
     handle: usize,
-    is_primary: bool,
+    pub(super) is_primary: bool,
     owner: HandleOwner,
     health: Arc<Health>,
     pub(super) has_pools: bool,
@@ -28,6 +29,7 @@ pub(crate) struct CudaContext {
     pub(super) event_pool: [Mutex<Vec<EventHandle>>; 4],
     /// A module has been loaded whose kernels may call `printf`.
     pub(super) may_print: AtomicBool,
+    pub(super) peers: Mutex<PeerState>,
 }
 
 /// After one of these a context can't be used. The driver's documentation says so of all but the
@@ -126,6 +128,7 @@ impl CudaContext {
             allocation_stream: OnceCell::new(),
             event_pool: Default::default(),
             may_print: false.into(),
+            peers: Mutex::default(),
         }
     }
 

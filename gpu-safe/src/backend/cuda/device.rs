@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use gpu_sys::cuda::{CUdevice, CUdevice_attribute as Attribute, CUresult, CUuuid, Cuda};
 
-use super::CudaContext;
 use super::toolkit::{self, Target, Toolkit};
+use super::{CudaContext, features};
 use crate::backend::{
-    Adapter, Api, Backend, DeviceInfo, DeviceKind, Discovery, Feature, Language, Limits,
-    PciAddress, decode_text,
+    Adapter, Api, Backend, DeviceInfo, DeviceKind, Discovery, Language, Limits, PciAddress,
+    decode_text,
 };
 use crate::error::Result;
 
@@ -91,54 +91,6 @@ fn describe(
     // An older driver refuses newer attributes, which counts as not having the feature.
     let has = |id| query(id).is_ok_and(|value| value != 0);
 
-    let mut features = vec![
-        Feature::ConcurrentSlices,
-        Feature::F64,
-        Feature::DynamicSharedMemory,
-        Feature::ModuleGlobals,
-    ];
-    let raw = cu.raw();
-    let has_semaphores = [
-        raw.cuImportExternalSemaphore.is_some(),
-        raw.cuWaitExternalSemaphoresAsync.is_some(),
-        raw.cuSignalExternalSemaphoresAsync.is_some(),
-        raw.cuDestroyExternalSemaphore.is_some(),
-    ] == [true; 4];
-    let has_arrays = raw.cuArray3DCreate_v2.is_some() && raw.cuTexObjectCreate.is_some();
-    let optional = [
-        (
-            Feature::StreamPriority,
-            has(Attribute::CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED),
-        ),
-        (
-            Feature::CooperativeLaunch,
-            has(Attribute::CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH),
-        ),
-        (
-            Feature::ClusterLaunch,
-            raw.cuLaunchKernelEx.is_some() && has(Attribute::CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH),
-        ),
-        (Feature::Images, has_arrays),
-        (Feature::Textures, has_arrays),
-        (Feature::EglImages, raw.cuGraphicsEGLRegisterImage.is_some()),
-        (
-            Feature::ExternalMemory,
-            raw.cuImportExternalMemory.is_some(),
-        ),
-        (Feature::BinarySemaphores, has_semaphores),
-        (
-            Feature::TimelineSemaphores,
-            has_semaphores
-                && has(Attribute::CU_DEVICE_ATTRIBUTE_TIMELINE_SEMAPHORE_INTEROP_SUPPORTED),
-        ),
-    ];
-    features.extend(
-        optional
-            .into_iter()
-            .filter(|(_, present)| *present)
-            .map(|(feature, _)| feature),
-    );
-
     let limits = Limits {
         block_threads: query(Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
         block: query_xyz([
@@ -184,7 +136,7 @@ fn describe(
             query(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)? as u32,
         )),
         limits,
-        features,
+        features: features::of(cu, has),
         quirks: vec![GRAPH_LAUNCH_QUIRK],
     };
     Ok(CudaDevice {

@@ -23,20 +23,14 @@ impl CudaContext {
         if !self.has_pools {
             // SAFETY: the pointer is to a local.
             self.call(|cu| unsafe { cu.cuMemAlloc_v2(&mut address, bytes) })?;
-            return Ok(Allocation {
-                handle: MemHandle(address),
-                host: None,
-            });
+            return Ok(Allocation::on_device(MemHandle(address)));
         }
         let stream = *self
             .allocation_stream
             .get_or_try_init(|| self.create_stream(Priority::Normal, false))?;
         // SAFETY: the pointer is to a local, and `self` owns the stream.
         self.call(|cu| unsafe { cu.cuMemAllocAsync(&mut address, bytes, stream.0 as _) })?;
-        let allocation = Allocation {
-            handle: MemHandle(address),
-            host: None,
-        };
+        let allocation = Allocation::on_device(MemHandle(address));
         // The stream has no other work, so this is quick; after it, any stream may use the memory.
         // SAFETY: `self` owns the stream.
         unsafe { self.synchronize(stream) }
@@ -64,8 +58,10 @@ impl CudaContext {
 
 impl Allocator for CudaContext {
     fn allocate(&self, bytes: usize, placement: Placement) -> Result<Allocation> {
-        if placement == Placement::Device {
-            return self.allocate_on_device(bytes);
+        match placement {
+            Placement::Device => return self.allocate_on_device(bytes),
+            Placement::Unified => return self.allocate_managed(bytes),
+            Placement::HostVisible => {}
         }
         let (pages, mut address) = (self.allocate_pinned(bytes, CU_MEMHOSTALLOC_DEVICEMAP)?, 0);
         // SAFETY: the pages were just allocated as mapped, and the other pointer is to a local.
@@ -77,13 +73,14 @@ impl Allocator for CudaContext {
         Ok(Allocation {
             handle: MemHandle(address),
             host: Some(pages.start),
+            unified: None,
         })
     }
 
     unsafe fn free(&self, allocation: Allocation) -> Result<()> {
-        // SAFETY: the caller gives up the memory, which is idle; `host` tells which call made it.
+        // SAFETY: the caller gives up the memory, which is idle; its addresses tell which call made it.
         self.release(|cu| unsafe {
-            match allocation.host {
+            match allocation.host.filter(|_| allocation.unified.is_none()) {
                 Some(start) => cu.cuMemFreeHost(start.as_ptr().cast()),
                 None => cu.cuMemFree_v2(allocation.handle.0),
             }
@@ -160,6 +157,7 @@ impl Allocator for CudaContext {
         let allocation = Allocation {
             handle: MemHandle(address),
             host: Some(start),
+            unified: None,
         };
         Ok((allocation, Box::new(shared)))
     }

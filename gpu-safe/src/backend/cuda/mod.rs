@@ -4,20 +4,27 @@ mod capture;
 mod compile;
 mod context;
 mod device;
+mod features;
 mod foreign;
 mod globals;
 mod graph;
+#[cfg(feature = "partitions")]
+pub(crate) mod green_context;
 mod image;
 mod jit_log;
 mod launch;
 mod link;
+mod managed;
 mod memory;
 mod module;
 mod nvrtc;
 mod object;
 pub(crate) mod offline;
 mod options;
+mod peer;
 mod ptx;
+#[cfg(all(feature = "ipc", target_os = "linux"))]
+pub(crate) mod shareable;
 mod signature;
 mod standard_headers;
 mod stream;

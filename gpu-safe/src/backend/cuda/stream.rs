@@ -1,6 +1,7 @@
 //! Streams and events.
 #![allow(unsafe_code)]
 
+use std::ffi::c_int;
 use std::ptr;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
@@ -22,6 +23,20 @@ const SPIN_DURATION: Duration = Duration::from_millis(2);
 const POLL_BACKOFF_DIVISOR: u32 = 8;
 const MAX_POLL_INTERVAL: Duration = Duration::from_micros(500);
 
+/// The driver's number for `priority` in the current context.
+pub(super) fn priority_level(cu: &Cuda, priority: Priority) -> Result<c_int, gpu_sys::Error> {
+    let (mut least, mut greatest) = (0, 0);
+    if priority != Priority::Normal {
+        // SAFETY: the pointers are to locals.
+        unsafe { cu.cuCtxGetStreamPriorityRange(&mut least, &mut greatest)? };
+    }
+    Ok(if priority == Priority::High {
+        greatest
+    } else {
+        least
+    })
+}
+
 impl CudaContext {
     /// Makes a call that waits, at which the driver prints what kernels have printed.
     fn block(&self, wait: impl FnOnce(&Cuda) -> Result<(), gpu_sys::Error>) -> Result<()> {
@@ -36,17 +51,10 @@ impl CudaContext {
 impl Streams for CudaContext {
     // Any CUDA stream can be timed: that is a property of its events.
     fn create_stream(&self, priority: Priority, _profiling: bool) -> Result<StreamHandle> {
-        let (mut stream, mut least_priority, mut greatest_priority) = (ptr::null_mut(), 0, 0);
-        // SAFETY: the pointers are to locals.
+        let mut stream = ptr::null_mut();
+        // SAFETY: the pointer is to a local.
         self.call(|cu| unsafe {
-            if priority != Priority::Normal {
-                cu.cuCtxGetStreamPriorityRange(&mut least_priority, &mut greatest_priority)?;
-            }
-            let level = if priority == Priority::High {
-                greatest_priority
-            } else {
-                least_priority
-            };
+            let level = priority_level(cu, priority)?;
             cu.cuStreamCreateWithPriority(
                 &mut stream,
                 CUstream_flags::CU_STREAM_NON_BLOCKING.0 as _,

@@ -1,17 +1,16 @@
 //! Copies and fills.
 #![allow(unsafe_code)]
 
-use std::any::Any;
 use std::ptr::null_mut;
 
 use gpu_sys::cuda::{CUDA_MEMCPY3D, CUarray, CUdeviceptr, CUmemorytype};
 
 use super::CudaContext;
 use crate::backend::{
-    Address, Attach, Backend, ImageKind, ImagePosition, Pattern, Place, StreamHandle, Strided,
-    Transfer, Transfers,
+    Address, Attach, ImageKind, ImagePosition, Pattern, Place, StreamHandle, Strided, Transfer,
+    Transfers,
 };
-use crate::error::{Result, error};
+use crate::error::Result;
 
 pub(crate) fn address(place: Place) -> CUdeviceptr {
     place.memory.0 + place.offset as u64
@@ -100,10 +99,6 @@ pub(super) fn describe_rect(dst: Strided, src: Strided, extent: [usize; 3]) -> C
     }
 }
 
-fn as_cuda(backend: &dyn Backend) -> Option<&CudaContext> {
-    (backend as &dyn Any).downcast_ref()
-}
-
 impl Transfers for CudaContext {
     fn can_fill(&self, pattern_bytes: usize, _end: usize) -> bool {
         matches!(pattern_bytes, 1 | 2 | 4)
@@ -148,33 +143,6 @@ impl Transfers for CudaContext {
                     (_, value) => cu.cuMemsetD32Async(address(dst), value, bytes / 4, stream),
                 },
             }
-        })
-    }
-
-    fn is_peer(&self, other: &dyn Backend) -> bool {
-        as_cuda(other).is_some()
-    }
-
-    unsafe fn copy_from_peer(
-        &self,
-        stream: StreamHandle,
-        dst: Place,
-        other: &dyn Backend,
-        src: Place,
-        bytes: usize,
-    ) -> Result<()> {
-        let other = as_cuda(other)
-            .ok_or_else(|| error!(Unsupported, "the source is not a CUDA context"))?;
-        // SAFETY: the core checked both ranges, each in the context given with it.
-        self.call(|cu| unsafe {
-            cu.cuMemcpyPeerAsync(
-                address(dst),
-                self.handle(),
-                address(src),
-                other.handle(),
-                bytes,
-                stream.0 as _,
-            )
         })
     }
 }

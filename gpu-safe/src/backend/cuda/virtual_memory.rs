@@ -4,49 +4,35 @@
 use std::ops::Range;
 
 use gpu_sys::cuda::{
-    CUdevice_attribute, CUmemAccess_flags, CUmemAccessDesc, CUmemAllocationGranularity_flags,
+    CUdevice, CUmemAccess_flags, CUmemAccessDesc, CUmemAllocationGranularity_flags,
     CUmemAllocationProp, CUmemAllocationType, CUmemLocation, CUmemLocationType,
 };
 
 use super::CudaContext;
-use crate::backend::{PagesHandle, VirtualMemory};
-use crate::error::{Result, log_failure};
+use crate::backend::{Adapter, Feature, PagesHandle, VirtualMemory};
+use crate::error::{Result, ensure, log_failure};
+use crate::sync::lock;
 
-impl CudaContext {
-    fn location(&self) -> CUmemLocation {
-        let mut location = CUmemLocation {
-            type_: CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE,
-            ..Default::default()
-        };
-        location.anon1.id = self.device.handle;
-        location
-    }
+fn location_of(device: CUdevice) -> CUmemLocation {
+    let mut location = CUmemLocation {
+        type_: CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE,
+        ..Default::default()
+    };
+    location.anon1.id = device;
+    location
+}
 
-    fn page_properties(&self) -> CUmemAllocationProp {
-        CUmemAllocationProp {
-            type_: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
-            location: self.location(),
-            ..Default::default()
-        }
+/// Lets `device` read and write.
+pub(super) fn access_for(device: CUdevice) -> CUmemAccessDesc {
+    CUmemAccessDesc {
+        location: location_of(device),
+        flags: CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
     }
 }
 
-impl VirtualMemory for CudaContext {
-    fn page_bytes(&self) -> Option<usize> {
-        let attribute = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED;
-        let raw = self.cu.raw();
-        let has_calls = [
-            raw.cuMemAddressReserve.is_some(),
-            raw.cuMemAddressFree.is_some(),
-            raw.cuMemCreate.is_some(),
-            raw.cuMemRelease.is_some(),
-            raw.cuMemMap.is_some(),
-            raw.cuMemUnmap.is_some(),
-            raw.cuMemSetAccess.is_some(),
-        ] == [true; 7];
-        if usize::BITS < u64::BITS || !has_calls || self.device.attribute(attribute).ok()? == 0 {
-            return None;
-        }
+impl CudaContext {
+    /// The size of a page, on a device that has virtual memory.
+    pub(super) fn query_page_bytes(&self) -> Result<usize> {
         let (mut bytes, which) = (
             0,
             CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_RECOMMENDED,
@@ -54,9 +40,30 @@ impl VirtualMemory for CudaContext {
         // SAFETY: both pointers are to locals.
         self.call(|cu| unsafe {
             cu.cuMemGetAllocationGranularity(&mut bytes, &self.page_properties(), which)
-        })
-        .ok()?;
-        Some(bytes).filter(|bytes| bytes.is_power_of_two())
+        })?;
+        ensure!(
+            bytes.is_power_of_two(),
+            Driver,
+            "the driver gave {bytes} as its page size"
+        );
+        Ok(bytes)
+    }
+
+    pub(super) fn page_properties(&self) -> CUmemAllocationProp {
+        CUmemAllocationProp {
+            type_: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
+            location: location_of(self.device.handle),
+            ..Default::default()
+        }
+    }
+}
+
+impl VirtualMemory for CudaContext {
+    fn page_bytes(&self) -> Option<usize> {
+        if !self.device.info().features.contains(&Feature::GrowInPlace) {
+            return None;
+        }
+        self.query_page_bytes().ok()
     }
 
     fn reserve_addresses(&self, bytes: usize) -> Result<Range<usize>> {
@@ -85,21 +92,22 @@ impl VirtualMemory for CudaContext {
 
     unsafe fn map_pages(&self, at: Range<usize>, pages: PagesHandle) -> Result<()> {
         let (start, bytes) = (at.start as u64, at.len());
-        let access = CUmemAccessDesc {
-            location: self.location(),
-            flags: CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
-        };
         // SAFETY: the caller has reserved the range, which is unmapped and as long as the pages.
         self.call(|cu| unsafe { cu.cuMemMap(start, bytes, 0, pages.0, 0) })?;
-        // SAFETY: the range has just been mapped, and the list of one is a local.
-        self.call(|cu| unsafe { cu.cuMemSetAccess(start, bytes, &access, 1) })
-            .inspect_err(|_| {
-                // SAFETY: nothing has been able to use the mapping.
-                log_failure("unmap memory", unsafe { self.unmap_pages(at) });
-            })
+        let mut peers = lock(&self.peers);
+        peers.mappings.insert(at.start, bytes);
+        let devices = peers.readers.iter().copied().chain([self.device.handle]);
+        let access: Vec<_> = devices.map(access_for).collect();
+        // SAFETY: the range has just been mapped, and the list has the length that is given.
+        let granted = self
+            .call(|cu| unsafe { cu.cuMemSetAccess(start, bytes, access.as_ptr(), access.len()) });
+        drop(peers);
+        // SAFETY: nothing has been able to use the mapping.
+        granted.inspect_err(|_| log_failure("unmap memory", unsafe { self.unmap_pages(at) }))
     }
 
     unsafe fn unmap_pages(&self, at: Range<usize>) -> Result<()> {
+        lock(&self.peers).mappings.remove(&at.start);
         // SAFETY: the caller gives up one whole mapping, which is idle.
         self.release(|cu| unsafe { cu.cuMemUnmap(at.start as u64, at.len()) })
     }

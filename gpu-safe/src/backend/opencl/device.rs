@@ -195,6 +195,19 @@ impl DeviceQuery {
 
         let has_images = version >= (1, 2) && self.value(CL_DEVICE_IMAGE_SUPPORT) == Ok(CL_TRUE);
         features.extend(has_images.then_some(Feature::Images));
+        let svm = match version >= (2, 0) && self.cl.raw().clSVMAlloc.is_some() {
+            true => self
+                .value::<cl_device_svm_capabilities>(CL_DEVICE_SVM_CAPABILITIES)
+                .unwrap_or(0),
+            false => 0,
+        };
+        features.extend(
+            (svm & CL_DEVICE_SVM_COARSE_GRAIN_BUFFER != 0).then_some(Feature::UnifiedMemory),
+        );
+        features.extend(
+            (svm & CL_DEVICE_SVM_FINE_GRAIN_BUFFER != 0)
+                .then_some(Feature::ConcurrentUnifiedMemory),
+        );
         let size = |name| {
             self.value::<cl_ulong>(name)
                 .map(|bytes| usize::try_from(bytes).unwrap_or(usize::MAX))

@@ -227,7 +227,7 @@ impl Entry for ClEntry {
         // SAFETY: the caller vouches for the launch, and a hidden entry point gives the kernel the
         // same arguments and threads.
         unsafe {
-            if offsets & (alignment - 1) != 0 {
+            if geometry.with_offsets || offsets & (alignment - 1) != 0 {
                 let set =
                     |cl: &OpenCl, kernel| set_arguments(cl, kernel, arguments, Parts::WithOffsets);
                 let launcher = self.hidden(Variant::Offsets)?;

@@ -12,8 +12,8 @@ use super::latch::CallbackLatch;
 use super::stream::lacks_callbacks;
 use super::{ClContext, query};
 use crate::backend::{
-    Adapter, Allocation, Allocator, DeviceKind, HostAllocation, MemHandle, OnRelease, Placement,
-    VirtualMemory,
+    Adapter, Allocation, Allocator, DeviceKind, HostAllocation, MemHandle, OnRelease, Peers,
+    Placement, VirtualMemory,
 };
 use crate::error::{Result, ensure, error, log_failure};
 
@@ -204,11 +204,14 @@ impl ClContext {
 
 impl VirtualMemory for ClContext {}
 
+impl Peers for ClContext {}
+
 impl Allocator for ClContext {
     fn allocate(&self, bytes: usize, placement: Placement) -> Result<Allocation> {
         let flags = match placement {
             Placement::HostVisible => CL_MEM_ALLOC_HOST_PTR,
             Placement::Device => self.eager_flags(),
+            Placement::Unified => return self.allocate_shared_virtual(bytes),
         };
         // SAFETY: neither flag asks for a pointer.
         let buffer = unsafe { self.create_buffer(flags, bytes, ptr::null_mut())? };
@@ -216,15 +219,14 @@ impl Allocator for ClContext {
             // SAFETY: `buffer` owns the handle.
             unsafe { self.allocate_now(buffer.1)? };
         }
-        Ok(Allocation {
-            handle: buffer.into_handle(),
-            host: None,
-        })
+        Ok(Allocation::on_device(buffer.into_handle()))
     }
 
     unsafe fn free(&self, allocation: Allocation) -> Result<()> {
         // SAFETY: the caller gives up the memory.
-        self.call(|cl| unsafe { cl.clReleaseMemObject(allocation.handle.0 as _) })
+        self.call(|cl| unsafe { cl.clReleaseMemObject(allocation.handle.0 as _) })?;
+        // SAFETY: the buffer over the memory has been released, and was idle.
+        (allocation.unified).map_or(Ok(()), |start| unsafe { self.free_shared_virtual(start) })
     }
 
     fn free_bytes(&self) -> Result<Option<u64>> {
@@ -305,7 +307,7 @@ impl Allocator for ClContext {
     ) -> Result<(Allocation, Box<dyn Send + Sync>)> {
         // SAFETY: the caller keeps the memory valid until `on_release`.
         let handle = unsafe { self.buffer_over(start, bytes, on_release)? };
-        let allocation = Allocation { handle, host: None };
+        let allocation = Allocation::on_device(handle);
         Ok((allocation, Box::new(SharedHostMemory(self, handle))))
     }
 }

@@ -28,6 +28,7 @@ mod sole_caller;
 mod spirv;
 mod standard_headers;
 mod stream;
+mod svm;
 mod transfer;
 mod variant;
 

@@ -6,19 +6,15 @@ use std::fmt;
 use std::ptr;
 use std::sync::{Arc, Weak};
 
-use gpu_sys::cuda::{
-    CUDA_ARRAY3D_DESCRIPTOR_v2, CUarray_format, CUeglColorFormat, CUeglFrame_v1, CUeglFrameType,
-    CUgraphicsResource,
-};
+use gpu_sys::cuda::{CUeglColorFormat, CUeglFrame_v1, CUeglFrameType, CUgraphicsResource};
 
 use super::egl_formats::subsampling;
+use super::foreign_array::{adopt_array, ensure_format};
 use super::{Array, Texel};
-use crate::backend::ImageFormat;
 use crate::backend::cuda::DriverObject;
-use crate::backend::cuda::{CudaImage, array_format};
 use crate::error::{Rejected, Result, ensure, error};
 use crate::memory::{Block, Release};
-use crate::{Buffer, BufferOptions, Context, Feature, Image, ImageLayout};
+use crate::{Buffer, BufferOptions, Context, Feature};
 
 /// An `EGLImage` that CUDA can use where it is. It needs [`Feature::EglImages`].
 ///
@@ -205,28 +201,21 @@ impl EglImage {
 
     fn array<T: Texel>(&self, index: usize) -> Result<Plane<T>> {
         // SAFETY: both members of the union are three pointers.
-        let (handle, mut found) = (
+        let (handle, owner) = (
             unsafe { self.frame.0.frame.pArray[index] },
-            CUDA_ARRAY3D_DESCRIPTOR_v2::default(),
+            self.registration.clone(),
         );
-        self.registration
-            .cuda
-            // SAFETY: the registration keeps the array, and the pointer is to a local.
-            .call(|cu| unsafe { cu.cuArray3DGetDescriptor_v2(&mut found, handle) })?;
-        ensure_format::<T>(index, found.Format, found.NumChannels)?;
-        let layout = match [found.Width, found.Height, found.Depth] {
-            [width, 0, 0] => ImageLayout::from([width]),
-            [width, height, 0] => [width, height].into(),
-            [width, height, depth] => [width, height.max(1), depth].into(),
+        // SAFETY: the registration keeps the array, and the plane is given only once.
+        let image = unsafe {
+            adopt_array(
+                &self.context,
+                handle,
+                owner,
+                &format!("plane {index}"),
+                false,
+            )?
         };
-        let (description, owner) = (layout.describe::<T>()?, self.registration.clone());
-        // SAFETY: the driver has just told its type and sizes, and the registration keeps it.
-        let driver = Arc::new(unsafe { CudaImage::new(handle, description, owner) });
-        Ok(Plane::Array(Array(Image::new(
-            &self.context,
-            driver,
-            false,
-        ))))
+        Ok(Plane::Array(Array(image)))
     }
 
     fn pitched<T: Texel>(&self, index: usize) -> Result<Plane<T>> {
@@ -248,7 +237,7 @@ impl EglImage {
                 )
             }
         };
-        ensure_format::<T>(index, frame.cuFormat, channels)?;
+        ensure_format::<T>(&format!("plane {index}"), frame.cuFormat, channels)?;
         let row =
             frame.pitch as usize / x_subsampling * if index == 0 { 1 } else { channels as usize };
         let ([width, height], pitch) = (
@@ -282,23 +271,6 @@ impl EglImage {
             pitch,
         })
     }
-}
-
-fn ensure_format<T: Texel>(index: usize, channel: CUarray_format, channels: u32) -> Result<()> {
-    let is_found = |format: &ImageFormat| {
-        (array_format(*format), format.channels()) == (channel, channels as usize)
-    };
-    ensure!(
-        is_found(&T::SEALED_FORMAT),
-        InvalidInput,
-        "plane {index} has texels of {}, not {}",
-        ImageFormat::all().find(is_found).map_or_else(
-            || format!("{channels} channels of CUarray_format {:#x}", channel.0),
-            |format| format.to_string()
-        ),
-        T::SEALED_FORMAT
-    );
-    Ok(())
 }
 
 impl fmt::Debug for EglImage {

@@ -1,10 +1,13 @@
-//! Arrays, textures and surfaces, and what EGL and Vulkan share with CUDA.
+//! Arrays, textures and surfaces, and what EGL, OpenGL and Vulkan share with CUDA.
 
 mod array;
 mod egl;
 mod egl_formats;
 #[cfg(unix)]
 mod external;
+mod foreign_array;
+mod gl_resource;
+mod opengl;
 mod resource;
 mod sampling;
 #[cfg(unix)]
@@ -16,6 +19,7 @@ pub use array::Array;
 pub use egl::{EglImage, Plane};
 #[cfg(unix)]
 pub use external::ExternalMemory;
+pub use opengl::{GlBuffer, GlTexture};
 pub use sampling::Sampling;
 #[cfg(unix)]
 pub use semaphore::{BinarySemaphore, TimelineSemaphore};

@@ -6,7 +6,7 @@ use bytemuck::Pod;
 use super::lower::{Lower, Lowered, Value};
 use crate::backend::Place;
 use crate::error::Result;
-use crate::memory::{Access, Buffer, Frozen, Slice, SliceMut};
+use crate::memory::{Access, Buffer, Frozen, GrowableBuffer, SharedBuffer, Slice, SliceMut};
 use crate::stream::Stream;
 
 /// An argument that stands for device memory.
@@ -14,6 +14,9 @@ pub trait Loan: Lower {}
 
 impl<T: Pod> Loan for &Buffer<T> {}
 impl<T: Pod> Loan for &Frozen<T> {}
+impl<T: Pod> Loan for &SharedBuffer<T> {}
+impl<T: Pod> Loan for &GrowableBuffer<T> {}
+impl<T: 'static> Loan for &mut GrowableBuffer<T> {}
 impl<T: Pod> Loan for Slice<'_, T> {}
 impl<T: Pod> Loan for &Slice<'_, T> {}
 impl<T: Pod> Loan for &SliceMut<'_, T> {}

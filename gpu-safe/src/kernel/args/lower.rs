@@ -14,7 +14,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use crate::backend::{DriverImage, Parameter, Passing, Sampler, Scalar, Type};
-use crate::memory::{Access, Buffer, Frozen, Slice, SliceMut, Span};
+use crate::memory::{Access, Buffer, Frozen, GrowableBuffer, SharedBuffer, Slice, SliceMut, Span};
 
 /// One argument, with its type reduced to data.
 #[derive(Clone, Copy)]
@@ -51,6 +51,9 @@ pub(crate) enum Value<'a> {
 pub(crate) enum Object<'a> {
     /// A CUDA texture or surface object.
     Handle(&'a u64),
+    /// A description of the memory, which the kernel takes by value.
+    #[cfg(feature = "tensor-maps")]
+    Descriptor(&'a [u8]),
     /// With the sampler of a CUDA texture object, if the user has given one.
     Image(&'a dyn DriverImage, Option<Sampler>),
     /// Why a kernel must not be given it.
@@ -116,7 +119,7 @@ pub(in crate::kernel) fn type_of<T: 'static>() -> Type {
 
 impl<'a> Lowered<'a> {
     #[inline]
-    pub(super) fn new<T: 'static>(value: Value<'a>, passing: Passing) -> Self {
+    pub(crate) fn new<T: 'static>(value: Value<'a>, passing: Passing) -> Self {
         Self {
             value,
             given: Parameter {
@@ -143,6 +146,15 @@ impl<'a> Lowered<'a> {
                 },
             )
         }
+    }
+
+    /// The same memory, as an argument that the kernel may write.
+    #[inline(always)]
+    pub(in crate::kernel) fn written(mut self) -> Self {
+        if let Value::Memory(access) = &mut self.value {
+            (access.write, self.given.passing) = (true, Passing::Pointer);
+        }
+        self
     }
 
     /// Makes any launch with this object fail, with the message `why`.
@@ -177,12 +189,14 @@ pub trait Lower {
 /// | a number, or any other `Pod` value | that value |
 /// | `&Buffer<T>`, `&Frozen<T>`, `Slice<T>` | `const T*`, null if it is empty |
 /// | `&mut Buffer<T>`, `SliceMut<T>`, also of `MaybeUninit<T>` | `T*`, null if it is empty |
+/// | `&SharedBuffer<T>`; `&GrowableBuffer<T>`, `&mut GrowableBuffer<T>` | as for a buffer that is so borrowed |
 /// | [`Shared<T>`] | `__local T*`, or `LOCAL_ARRAY(T)` in portable source |
 /// | [`&AnyBuffer`](crate::AnyBuffer), `&mut AnyBuffer` | as for its buffer |
 /// | [`&Image<T>`](crate::Image) | `read_only image2d_t` and the like, or `cudaTextureObject_t` |
 /// | `&mut Image<T>` | `write_only` or `read_write image2d_t`, or `cudaSurfaceObject_t` |
 /// | [`Sampler`] | `sampler_t` |
 /// | `&cuda::Texture`, `cuda::Surface` | `cudaTextureObject_t`, `cudaSurfaceObject_t` |
+/// | `&cuda::TensorMap` | `const __grid_constant__ CUtensorMap` |
 /// | [`Unchecked`] of any of these | anything of the same size |
 #[diagnostic::on_unimplemented(
     note = "an argument is a `Pod` value, a borrowed buffer, a slice of one, or `Shared`"
@@ -201,7 +215,7 @@ impl<T: Pod> Lower for T {
 macro_rules! memory_arguments {
     ($($bound:path, $write:literal: $($form:ty),*;)*) => {$($(
         impl<T: $bound + 'static> Lower for $form {
-            #[inline]
+            #[inline(always)]
             fn lower(&self) -> Lowered<'_> {
                 Lowered::memory::<T>(self.bytes(), $write)
             }
@@ -210,8 +224,8 @@ macro_rules! memory_arguments {
 }
 
 memory_arguments! {
-    Pod, false: &Buffer<T>, &Frozen<T>, Slice<'_, T>, &Slice<'_, T>, &SliceMut<'_, T>;
-    Sized, true: &mut Buffer<T>, SliceMut<'_, T>, &mut SliceMut<'_, T>;
+    Pod, false: &Buffer<T>, &Frozen<T>, &SharedBuffer<T>, &GrowableBuffer<T>, Slice<'_, T>, &Slice<'_, T>, &SliceMut<'_, T>;
+    Sized, true: &mut Buffer<T>, &mut GrowableBuffer<T>, SliceMut<'_, T>, &mut SliceMut<'_, T>;
 }
 
 /// So many elements of shared (local) memory for each block, as an argument. They start undefined.

@@ -30,6 +30,8 @@ pub(super) struct Packer<'a, 'b> {
     types: u64,
     /// The offsets of the slices so far, combined by OR.
     offsets: usize,
+    /// Some argument is of a shared buffer, and so may overlap another.
+    may_overlap: bool,
     count: usize,
     values: &'b mut [MaybeUninit<*const c_void>; MAX_PARAMETERS],
     sizes: &'b mut [MaybeUninit<usize>; MAX_PARAMETERS],
@@ -63,6 +65,7 @@ impl<'a> Sink<'a> for Packer<'a, '_> {
                 };
                 self.uses[self.use_count].write(used);
                 self.use_count += 1;
+                self.may_overlap |= span.memory().is_shared();
                 self.offsets |= span.place().offset;
                 self.push_word(span.place().memory.0 + span.place().offset as u64);
             }
@@ -90,6 +93,18 @@ impl Packer<'_, '_> {
         // SAFETY: `push_value` has just indexed an array of the same length with this count.
         unsafe { place.write(word) };
     }
+}
+
+fn any_two_conflict(uses: &[Use<'_>]) -> bool {
+    let conflict = |a: &Use<'_>, b: &Use<'_>| {
+        std::ptr::eq(a.history, b.history)
+            && (a.write || b.write)
+            && a.start < b.end
+            && b.start < a.end
+    };
+    (1..)
+        .zip(uses)
+        .any(|(next, a)| uses[next..].iter().any(|b| conflict(a, b)))
 }
 
 impl Function {
@@ -124,6 +139,7 @@ impl Function {
             context,
             types: 0,
             offsets: 0,
+            may_overlap: false,
             count: 0,
             values: &mut values,
             sizes: &mut sizes,
@@ -139,19 +155,21 @@ impl Function {
         {
             return None;
         }
-        let (count, use_count) = (packer.count, packer.use_count);
+        let (count, use_count, may_overlap) = (packer.count, packer.use_count, packer.may_overlap);
         let arguments = PackedArguments {
             count,
             values: values.as_ptr().cast(),
             sizes: sizes.as_ptr().cast(),
         };
-        // SAFETY: the packer has written `use_count` uses and `count` values and sizes, which point
-        // to the borrowed arguments and to `words`. The caller promises that the kernel is sound
-        // with them.
-        Some(unsafe {
-            let uses = std::slice::from_raw_parts(uses.as_ptr().cast::<Use<'a>>(), use_count);
-            self.submit_packed(stream, blocks, threads, &arguments, uses)
-        })
+        // SAFETY: the packer has written `use_count` uses.
+        let uses =
+            unsafe { std::slice::from_raw_parts(uses.as_ptr().cast::<Use<'a>>(), use_count) };
+        if may_overlap && !self.1.allows_overlap && any_two_conflict(uses) {
+            return None;
+        }
+        // SAFETY: the packer has written `count` values and sizes, which point to the borrowed
+        // arguments and to `words`. The caller promises that the kernel is sound with them.
+        Some(unsafe { self.submit_packed(stream, blocks, threads, &arguments, uses) })
     }
 
     /// # Safety

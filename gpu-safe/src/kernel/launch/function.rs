@@ -39,6 +39,7 @@ pub(in crate::kernel) struct Promises {
     pub(in crate::kernel) is_self_contained: bool,
     /// Set only if the driver can make use of it.
     pub(in crate::kernel) is_dependent: bool,
+    pub(in crate::kernel) allows_overlap: bool,
 }
 
 pub(in crate::kernel) struct Inner {
@@ -127,9 +128,13 @@ impl Function {
         // SAFETY: the caller promises that the kernel is sound with these arguments, and both paths
         // compare them with its parameters.
         unsafe {
-            self.launch_packed(stream, &grid, Some(accepted), |packer| {
-                args.push_all(packer)
-            })
+            self.launch_packed(
+                stream,
+                &grid,
+                Some(accepted),
+                #[inline(always)]
+                |packer| args.push_all(packer),
+            )
             .unwrap_or_else(|| {
                 with_list(
                     |list| args.push_all(list),
@@ -151,6 +156,18 @@ impl Function {
     #[allow(unsafe_code)]
     pub unsafe fn assume_self_contained(mut self) -> Self {
         self.1.is_self_contained = true;
+        self
+    }
+
+    /// As [`Kernel::allow_overlap`](crate::Kernel::allow_overlap).
+    ///
+    /// # Safety
+    ///
+    /// As for that.
+    #[must_use]
+    #[allow(unsafe_code)]
+    pub unsafe fn allow_overlap(mut self) -> Self {
+        self.1.allows_overlap = true;
         self
     }
 

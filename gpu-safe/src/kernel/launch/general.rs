@@ -10,7 +10,7 @@ use crate::kernel::args::check::is_image_handle;
 use crate::kernel::args::list::INLINE_ARGUMENTS;
 use crate::kernel::args::lower::{Lowered, Object, Value};
 use crate::kernel::{Function, Grid};
-use crate::memory::{Access, KernelAccess};
+use crate::memory::{Access, KernelAccess, has_conflict};
 use crate::order::{Enqueue, Mode, Use};
 use crate::stream::Stream;
 
@@ -128,7 +128,9 @@ impl Function {
             }
         }
 
+        let must_have_offsets = self.check_overlap(args)?;
         let is_padded = exact
+            && !must_have_offsets
             && grid.gains_from_padding(device, &kernel.info)
             && self.has_variant(Variant::Padded);
         let usual = (!is_padded && shared_bytes == 0)
@@ -144,13 +146,23 @@ impl Function {
         if is_padded {
             geometry.padding = grid.padding_of(&geometry);
         }
-        let has_offsets =
-            wants_offsets && !is_padded && self.takes_offsets(geometry.block.iter().product());
+        let has_offsets = (wants_offsets || must_have_offsets)
+            && !is_padded
+            && self.takes_offsets(geometry.block.iter().product());
         let allowed = if has_offsets {
             Route::WithOffset
         } else {
             Route::AsItIs
         };
+        if must_have_offsets {
+            ensure!(
+                has_offsets && needed <= allowed,
+                Unsupported,
+                "on {device}, kernel `{}` takes overlapping arguments only if they start where their buffer does",
+                self.name()
+            );
+            geometry.with_offsets = true;
+        }
         if needed > allowed {
             // SAFETY: the caller promises that the kernel is sound with these arguments.
             return unsafe { self.launch_through_temporaries(stream, grid, args, allowed) };
@@ -179,6 +191,24 @@ impl Function {
         })
     }
 
+    /// Refuses arguments that overlap, unless the kernel allows that. True if they must then reach it as
+    /// whole buffers and offsets, because OpenCL leaves writes to overlapping sub-buffers undefined.
+    fn check_overlap(&self, args: &[Lowered<'_>]) -> Result<bool> {
+        let mut accesses = args.iter().filter_map(access);
+        if !has_conflict(accesses.clone()) {
+            return Ok(false);
+        }
+        ensure!(
+            self.1.allows_overlap,
+            InvalidInput,
+            "two arguments of kernel `{}` overlap in one SharedBuffer, and one of them is written: give views \
+             that are apart, or see allow_overlap",
+            self.name()
+        );
+        let is_inside = |Access { span, .. }| span.memory().is_shared() && span.place().offset != 0;
+        Ok(!self.module().context().device().info().has_flat_addresses && accesses.any(is_inside))
+    }
+
     /// The value for the parameter with this index. Errors call it argument `number`.
     fn object_bytes<'a>(
         &self,
@@ -189,6 +219,8 @@ impl Function {
     ) -> Result<&'a [u8]> {
         let (image, sampler) = match object {
             Object::Handle(handle) => return Ok(bytemuck::bytes_of(handle)),
+            #[cfg(feature = "tensor-maps")]
+            Object::Descriptor(bytes) => return Ok(bytes),
             Object::Refused(why) => return Err(error!(InvalidInput, "argument {number} {why}")),
             Object::Image(image, sampler) => (image, sampler),
         };

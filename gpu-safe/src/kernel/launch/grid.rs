@@ -277,6 +277,7 @@ impl Grid {
             cluster,
             cooperative,
             dependent: false,
+            with_offsets: false,
             padding: [0; 3],
             is_drivers_block,
         }))

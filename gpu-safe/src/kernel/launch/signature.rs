@@ -13,7 +13,7 @@ use bytemuck::Pod;
 use crate::backend::{Parameter, Passing};
 use crate::kernel::args::list::{IntoArgs, Sink, for_tuples};
 use crate::kernel::args::lower::{Lower, Lowered, Shared, Value, type_of};
-use crate::memory::{Buffer, Readable, SliceMut};
+use crate::memory::{Buffer, GrowableBuffer, Readable, SharedBuffer, SliceMut};
 
 /// In a [`Kernel`](crate::Kernel)'s signature, an input: the two parameters `const T*` and a `u64` length.
 #[derive(Debug)]
@@ -138,13 +138,15 @@ impl<'a, T: Pod, A: Readable<'a, T>> Bind<A> for In<T> {
     }
 }
 
-/// A mutable borrow of elements that are exactly `T`.
+/// A borrow through which elements that are exactly `T` can be written.
 #[diagnostic::on_unimplemented(
     message = "a kernel's `Out<{T}>` takes `&mut Buffer<{T}>` or a `SliceMut`, not `{Self}`"
 )]
 pub trait Exclusive<T>: Lower {}
 
 impl<T: 'static> Exclusive<T> for &mut Buffer<T> {}
+impl<T: Pod> Exclusive<T> for &SharedBuffer<T> {}
+impl<T: 'static> Exclusive<T> for &mut GrowableBuffer<T> {}
 impl<T: 'static> Exclusive<T> for SliceMut<'_, T> {}
 impl<T: 'static> Exclusive<T> for &mut SliceMut<'_, T> {}
 
@@ -153,7 +155,7 @@ impl<T, A: Exclusive<T>> Bind<A> for Out<T> {
 
     #[inline(always)]
     fn bind<'b>(argument: &'b A, sink: &mut impl Sink<'b>) -> bool {
-        sink.push(with_length::<T>(argument.lower()))
+        sink.push(with_length::<T>(argument.lower().written()))
     }
 }
 

@@ -22,12 +22,12 @@ pub(super) enum Route {
 
 /// Whether a kernel can be given a slice where it is. Besides what the driver asks, C may align an
 /// element more strictly than Rust does: `float4` to 16 bytes, and `[f32; 4]` to 4.
-#[inline]
+#[inline(always)]
 pub(super) fn is_aligned(argument: &Lowered<'_>, span: Span<'_>, device: &Device) -> bool {
     is_aligned_to(device.limits().argument_alignment(), argument, span)
 }
 
-#[inline]
+#[inline(always)]
 fn is_aligned_to(alignment: usize, argument: &Lowered<'_>, span: Span<'_>) -> bool {
     let bits = (alignment.trailing_zeros()).max(argument.given.ty.size.trailing_zeros());
     span.bytes() == 0 || span.place().offset.trailing_zeros() >= bits

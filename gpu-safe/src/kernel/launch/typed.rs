@@ -87,7 +87,7 @@ impl<S> Kernel<S> {
     /// # Errors
     ///
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the grid or its shared memory does not
-    /// fit the kernel or the device, a buffer is mapped or its
+    /// fit the kernel or the device, a buffer is mapped, [overlaps](Self::allow_overlap) another, or its
     /// [`KernelAccess`](crate::KernelAccess) forbids the use, or an image, texture or surface does not fit
     /// the signature; [`Unsupported`](crate::ErrorKind::Unsupported) if the grid needs a feature
     /// that the device lacks; [`WrongContext`](crate::ErrorKind::WrongContext) for a stream or a
@@ -105,7 +105,13 @@ impl<S> Kernel<S> {
         // sound, and each length here is that of its own buffer.
         unsafe {
             function
-                .launch_packed(stream, &grid, None, |packer| S::bind_all(&args, packer))
+                .launch_packed(
+                    stream,
+                    &grid,
+                    None,
+                    #[inline(always)]
+                    |packer| S::bind_all(&args, packer),
+                )
                 .unwrap_or_else(|| {
                     with_list(
                         |list| S::bind_all(&args, list),
@@ -149,6 +155,46 @@ impl<S> Kernel<S> {
         Self {
             // SAFETY: the conditions are the caller's.
             function: unsafe { self.function.assume_self_contained() },
+            ..self
+        }
+    }
+
+    /// Lets its arguments overlap, as those of a [`SharedBuffer`](crate::SharedBuffer) can. Otherwise a
+    /// launch is refused if it writes bytes that another argument has too. It holds for the result and
+    /// its clones.
+    ///
+    /// # Safety
+    ///
+    /// The kernel is sound even if a write through one argument changes what it reads through another.
+    /// So none of its pointers is `RESTRICT`, and it doesn't count on an input that it has checked
+    /// staying the same.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use gpu_safe::{In, Out, SharedBuffer, Source};
+    /// # let context = gpu_safe::Context::global()?;
+    /// # let stream = context.stream()?;
+    ///
+    /// let text = "KERNEL void negate(OUT(int, y), IN(int, x)) {
+    ///     u64 i = global_id(0);
+    ///     if (i < y_len && i < x_len) y[i] = -x[i];
+    /// }";
+    /// let module = context.compile(Source::portable(text))?;
+    /// // SAFETY: it checks its index, which no element's value changes.
+    /// let negate = unsafe { module.kernel::<(Out<i32>, In<i32>)>("negate")?.allow_overlap() };
+    /// let x = SharedBuffer::from(stream.upload(&[1, 2])?);
+    /// negate.launch(&stream, 2, (&x, &x))?;
+    /// assert_eq!(stream.download(&x)?, [-1, -2]);
+    /// # Ok::<(), gpu_safe::Error>(())
+    /// ```
+    #[doc(alias = "alias", alias = "in_place")]
+    #[must_use]
+    #[allow(unsafe_code)]
+    pub unsafe fn allow_overlap(self) -> Self {
+        Self {
+            // SAFETY: the conditions are the caller's.
+            function: unsafe { self.function.allow_overlap() },
             ..self
         }
     }

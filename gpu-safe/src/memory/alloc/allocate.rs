@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use super::policy::Request;
+use super::policy::{Kind, Request};
+use crate::backend::Feature;
 use crate::context::Context;
 use crate::error::{Error, ErrorKind, Rejected, Result, error, log_failure};
 use crate::memory::{
@@ -69,7 +70,8 @@ impl Stream {
     ///
     /// # Errors
     ///
-    /// As for [`uninit`](Self::uninit).
+    /// As for [`uninit`](Self::uninit), and [`Unsupported`](crate::ErrorKind::Unsupported) for unified
+    /// memory on a device without [`Feature::UnifiedMemory`].
     #[inline]
     pub fn uninit_with<T: Pod>(
         &self,
@@ -167,10 +169,10 @@ impl Stream {
         self.timeline().health().check()?;
         let origin = self.origin();
         let block = match self.recorder() {
-            _ if bytes == 0 => None,
+            _ if bytes == 0 => self.ensure_possible(0, options.kind()).map(|()| None)?,
             None => Some(self.take_block_for(origin, bytes, options)?),
             Some(recorder) => {
-                self.ensure_possible(bytes)?;
+                self.ensure_possible(bytes, options.kind())?;
                 let temporary = recorder.temporary(bytes, options)?;
                 let memory = Memory::of_temporary(origin.clone(), temporary, options);
                 return recorder
@@ -202,7 +204,10 @@ impl Stream {
         }
     }
 
-    fn ensure_possible(&self, bytes: usize) -> Result<()> {
+    fn ensure_possible(&self, bytes: usize, kind: Kind) -> Result<()> {
+        if kind == Kind::Unified {
+            self.context().device().require(Feature::UnifiedMemory)?;
+        }
         let max = self.context().device().limits().max_allocation_bytes();
         if bytes > max {
             let cause = error!(OutOfMemory, "the largest buffer is {max} bytes");
@@ -213,7 +218,7 @@ impl Stream {
 
     fn take_from_heap(&self, request: Request) -> Result<Arc<Block>> {
         let (context, heap) = (self.context(), &self.context().memory().heap);
-        self.ensure_possible(request.bytes)?;
+        self.ensure_possible(request.bytes, request.kind)?;
         if let Some(block) = self
             .origin()
             .cache()
@@ -240,7 +245,7 @@ impl Stream {
 
 impl Context {
     #[cold]
-    fn explain_out_of_memory(&self, asked: usize, cause: Error) -> Error {
+    pub(in crate::memory) fn explain_out_of_memory(&self, asked: usize, cause: Error) -> Error {
         let (device, stats) = (self.device(), self.cache_stats());
         let (total, live, reserved) = (
             device.memory_bytes(),
@@ -256,6 +261,18 @@ impl Context {
             "could not allocate {asked} bytes: {device} has {total}{free}, and this context's \
          live buffers hold {live} of the {reserved} that it has reserved"
         ))
+    }
+
+    /// Calls `allocate`, for memory that is no part of the heap. If the device is full, it empties the
+    /// caches and calls it again.
+    pub(crate) fn retry_if_full<R>(&self, allocate: impl Fn() -> Result<R>) -> Result<R> {
+        allocate().or_else(|error| {
+            if error.kind() != ErrorKind::OutOfMemory {
+                return Err(error);
+            }
+            self.trim_device_caches();
+            allocate()
+        })
     }
 
     /// Empties every cache that draws on this device's memory.

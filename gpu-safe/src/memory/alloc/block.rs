@@ -1,5 +1,6 @@
 //! The device memory of one buffer, with its history.
 
+use std::any::Any;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
@@ -22,7 +23,7 @@ pub(crate) enum Release {
     /// The driver frees it, unless it is only borrowed.
     Free(MemHandle, HandleOwner),
     /// It goes with this value, whose destructor is the library's own.
-    With(Box<dyn Send + Sync>),
+    With(Box<dyn Any + Send + Sync>),
 }
 
 /// Where a block's memory came from.
@@ -37,7 +38,7 @@ struct OtherMemory {
     /// `None` if it is not ours to free.
     allocation: Option<DeviceAllocation>,
     owner: HandleOwner,
-    _value: Option<Box<dyn Send + Sync>>,
+    _value: Option<Box<dyn Any + Send + Sync>>,
     /// `None` if another library allocated it.
     charge: Option<Charge>,
     /// The address at which the host can use it at any time, if there is one.
@@ -143,6 +144,10 @@ impl Block {
             capacity,
             History::after(work),
         );
+        // A map of it waits for the work on it and for no later work, which takes an event for each use.
+        if request.kind == Kind::Unified && block.host().is_some() {
+            block.history.mark_every_use();
+        }
         (block.class, block.live_bytes) = ((request.rounded(), request.kind), request.bytes.into());
         Arc::new(block)
     }
@@ -204,6 +209,22 @@ impl Block {
         self
     }
 
+    /// Counts an owned block as having `bytes` now.
+    pub(super) fn change_live_bytes(&self, bytes: usize) {
+        let old = self.live_bytes.swap(bytes, Ordering::Relaxed);
+        self.heap
+            .change_live(bytes.cast_signed() - old.cast_signed());
+    }
+
+    /// The value that it was adopted [with](Release::With), if that is a `T`.
+    #[cfg(all(feature = "ipc", target_os = "linux"))]
+    pub(crate) fn kept_value<T: Any>(&self) -> Option<&T> {
+        match &self.source {
+            Source::Other(memory) => memory._value.as_ref()?.downcast_ref(),
+            Source::Heap(_) => None,
+        }
+    }
+
     /// Whether it is part of a larger range, and so has no handle that the driver could free.
     pub(in crate::memory) fn is_part_of_range(&self) -> bool {
         matches!(self.source, Source::Heap(Piece::Range(_)))
@@ -238,9 +259,9 @@ impl Block {
             }
         };
         ensure!(
-            allocation.get().host.is_none(),
+            allocation.get().host.is_none() && allocation.get().unified.is_none(),
             Unsupported,
-            "host-visible memory can't be given away, since it is not freed as other memory is"
+            "host-visible or unified memory can't be given away, since it is not freed as other memory is"
         );
         self.release_awaited = true.into();
         Ok(allocation.take_handle())
@@ -290,7 +311,7 @@ impl Block {
     }
 
     /// Makes it go back to the driver, and not to a cache, when it is dropped.
-    pub(in crate::memory) fn free_promptly(&self) {
+    pub(crate) fn free_promptly(&self) {
         self.release_awaited.store(true, Ordering::Relaxed);
     }
 

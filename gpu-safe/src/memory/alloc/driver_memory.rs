@@ -76,7 +76,7 @@ impl DeviceAllocation {
     pub(super) unsafe fn adopt(backend: Arc<dyn Backend>, handle: MemHandle) -> Self {
         Self {
             backend,
-            allocation: Allocation { handle, host: None },
+            allocation: Allocation::on_device(handle),
             _charge: None,
         }
     }
@@ -179,6 +179,16 @@ impl DriverPages {
         })
     }
 
+    /// Later chunks are mapped in this range.
+    pub(super) fn reserve_exactly(&mut self, bytes: usize) -> Result<Range<usize>> {
+        let addresses = self.backend.reserve_addresses(bytes)?;
+        self.current = Some(Arc::new(Reservation {
+            backend: self.backend.clone(),
+            addresses: addresses.clone(),
+        }));
+        Ok(addresses)
+    }
+
     fn map(&self, pages: Arc<Pages>, address: usize) -> Result<Chunk> {
         let at = address..address + pages.bytes;
         let is_inside = |current: &Arc<Reservation>| {
@@ -209,15 +219,8 @@ impl PageSource for DriverPages {
             .unwrap_or(0)
             .max(bytes.saturating_mul(2));
         // The process may have a limit on its address space.
-        let addresses = self
-            .backend
-            .reserve_addresses(ample)
-            .or_else(|_| self.backend.reserve_addresses(bytes))?;
-        self.current = Some(Arc::new(Reservation {
-            backend: self.backend.clone(),
-            addresses: addresses.clone(),
-        }));
-        Ok(addresses)
+        self.reserve_exactly(ample)
+            .or_else(|_| self.reserve_exactly(bytes))
     }
 
     fn check_room(&mut self, bytes: usize) -> Result<()> {

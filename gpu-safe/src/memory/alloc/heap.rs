@@ -272,10 +272,10 @@ impl Heap {
     fn allocate_whole(&self, request: Request, is_tight: bool) -> Result<Piece> {
         let capacity = self.update(|state| state.pool.plan_block(request, is_tight));
         self.wait_for_room(capacity)?;
-        let placement = if request.kind == Kind::HostVisible {
-            Placement::HostVisible
-        } else {
-            Placement::Device
+        let placement = match request.kind {
+            Kind::Shared | Kind::Dedicated => Placement::Device,
+            Kind::HostVisible => Placement::HostVisible,
+            Kind::Unified => Placement::Unified,
         };
         let allocation = DeviceAllocation::new(&self.backend, &self.reserved, capacity, placement)?;
         Ok(self.update(|state| {
@@ -327,11 +327,24 @@ impl Heap {
         lock(&self.state).pool.move_only_idle_chunks();
     }
 
-    /// Counts memory that the context has made in another way, such as an image.
-    pub(super) fn count_as_owned(&self, bytes: usize) -> Charge {
+    /// Virtual memory that counts as reserved, and is no part of the pool.
+    pub(super) fn new_pages(&self, context: &Context) -> Option<DriverPages> {
+        DriverPages::new(
+            &self.backend,
+            &self.reserved,
+            context.device().info().shares_host_memory,
+        )
+    }
+
+    pub(super) fn change_live(&self, by: isize) {
         let mut state = lock(&self.state);
         state.collect_all_counts();
-        state.change_live(bytes.cast_signed());
+        state.change_live(by);
+    }
+
+    /// Counts memory that the context has made in another way, such as an image.
+    pub(super) fn count_as_owned(&self, bytes: usize) -> Charge {
+        self.change_live(bytes.cast_signed());
         self.reserved.charge(bytes)
     }
 

@@ -15,6 +15,7 @@
 pub(super) mod allocate;
 pub(super) mod block;
 mod driver_memory;
+pub(super) mod growing;
 pub(super) mod heap;
 mod policy;
 pub(super) mod stats;

@@ -101,6 +101,7 @@ impl BufferOptions {
     pub(crate) fn kind(self) -> Kind {
         match self.placement {
             Placement::HostVisible => Kind::HostVisible,
+            Placement::Unified => Kind::Unified,
             Placement::Device if self.dedicated => Kind::Dedicated,
             Placement::Device => Kind::Shared,
         }
@@ -121,6 +122,11 @@ impl<T> Buffer<T> {
     #[inline]
     pub(crate) fn bytes(&self) -> Span<'_> {
         Span::whole(&self.memory)
+    }
+
+    #[cfg(any(feature = "graphics", feature = "ipc"))]
+    pub(crate) fn memory_mut(&mut self) -> &mut Memory {
+        &mut self.memory
     }
 
     pub(crate) fn into_memory(self) -> Memory {

@@ -12,7 +12,7 @@ use bytemuck::Pod;
 
 use crate::backend::Place;
 use crate::error::{Error, Result, ensure, error};
-use crate::memory::{Buffer, Frozen, Memory, Slice, SliceMut};
+use crate::memory::{Buffer, Frozen, GrowableBuffer, Memory, SharedBuffer, Slice, SliceMut};
 use crate::order::Use;
 
 /// The one place where a count of elements becomes a count of bytes.
@@ -76,13 +76,13 @@ impl<'a> Span<'a> {
 
     /// Whether the driver's handle alone stands for these bytes. Foreign memory may start inside
     /// one.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_allocation(self) -> bool {
         self.is_whole() && self.place().offset == 0
     }
 
     /// Null for an empty buffer.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn place(self) -> Place {
         self.memory.place().plus(self.offset)
     }
@@ -215,7 +215,7 @@ impl<'a> Access<'a> {
     }
 
     /// `None` if it is empty, or of a temporary that has no block.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn to_use(self) -> Option<Use<'a>> {
         let Self { span, write } = self;
         let history = span.memory.block().filter(|_| span.bytes != 0)?.history();
@@ -237,7 +237,8 @@ pub trait Peeks {
     fn peek_span(&self) -> Span<'_>;
 }
 
-/// Device memory that a call reads: `&Buffer<T>`, `&Frozen<T>` or a [`Slice`].
+/// Device memory that a call reads: a borrowed [`Buffer`], [`Frozen`], [`SharedBuffer`] or
+/// [`GrowableBuffer`], or a [`Slice`].
 ///
 /// In generic code, `into` gives the `Slice`, for its length or a part of it.
 ///
@@ -258,7 +259,7 @@ pub trait Peeks {
 pub trait Readable<'a, T: Pod>: Copy + Into<Slice<'a, T>> + RectReadable<'a, T> + Peeks {}
 
 /// Device memory that a call overwrites: `&mut Buffer<T>` or a [`SliceMut`], also of
-/// `MaybeUninit<T>`.
+/// `MaybeUninit<T>`; `&SharedBuffer<T>`; or `&mut GrowableBuffer<T>`.
 ///
 /// Generic code can only pass it on. To ask its length, or to give it to a kernel, which may read
 /// it, take `impl Into<SliceMut<T>>` instead.
@@ -300,6 +301,9 @@ impl_lends! {
     &'a Buffer<T> => |buffer| Span::whole(&buffer.memory);
     &'a mut Buffer<T> => |buffer| Span::whole(&buffer.memory);
     &'a Frozen<T> => |frozen| Span::whole(&frozen.memory);
+    &'a SharedBuffer<T> => |shared| shared.bytes();
+    &'a GrowableBuffer<T> => |growable| growable.bytes();
+    &'a mut GrowableBuffer<T> => |growable| GrowableBuffer::as_buffer(growable).bytes();
     Slice<'a, T> => |slice| slice.span;
     &'_ Slice<'a, T> => |slice| slice.span;
     SliceMut<'a, T> => |slice| slice.span;
@@ -315,6 +319,6 @@ macro_rules! impl_access {
     )*};
 }
 
-impl_access!(Readable, RectReadable, Elements: &'a Buffer<T>, &'a Frozen<T>,  Slice<'a, T>, &'_ Slice<'a, T>, &'a SliceMut<'_, T>);
-impl_access!(Writable, RectWritable, Overwrites: &'a mut Buffer<T>, SliceMut<'a, T>, &'a mut SliceMut<'_, T>);
+impl_access!(Readable, RectReadable, Elements: &'a Buffer<T>, &'a Frozen<T>, &'a SharedBuffer<T>, &'a GrowableBuffer<T>, Slice<'a, T>, &'_ Slice<'a, T>, &'a SliceMut<'_, T>);
+impl_access!(Writable, RectWritable, Overwrites: &'a mut Buffer<T>, &'a SharedBuffer<T>, &'a mut GrowableBuffer<T>, SliceMut<'a, T>, &'a mut SliceMut<'_, T>);
 impl_access!(Writable, RectWritable, Overwrites: &'a mut Buffer<MaybeUninit<T>>, SliceMut<'a, MaybeUninit<T>>, &'a mut SliceMut<'_, MaybeUninit<T>>);

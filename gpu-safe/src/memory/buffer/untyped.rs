@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering, fence};
 use std::sync::{Arc, Mutex};
 
+use super::ends::Ends;
 use crate::backend::Place;
 use crate::context::Context;
 use crate::error::{Result, ensure, error, log_failure};
@@ -18,6 +19,12 @@ pub(crate) struct Memory {
     /// If it was made on a recording stream.
     temporary: Option<Arc<Temporary>>,
     is_frozen: bool,
+    /// It has many owners that may all write it, so borrows don't keep its slices apart.
+    pub(in crate::memory) is_shared: bool,
+    /// Its bytes can be used only until some closure returns, so no graph may record it.
+    pub(crate) is_on_loan: bool,
+    /// For a buffer whose length can change: where the ranges that graphs use end.
+    pub(in crate::memory) graph_ends: Option<Arc<Ends>>,
     /// It is frozen, and the work that wrote it is known to be complete.
     is_constant: AtomicBool,
     bytes: usize,
@@ -38,7 +45,7 @@ pub(crate) struct Memory {
 impl Memory {
     /// `block` has at least `bytes` bytes, and no other buffer has it.
     #[inline]
-    pub(in crate::memory) fn new(
+    pub(crate) fn new(
         origin: Arc<Origin>,
         block: Option<Arc<Block>>,
         bytes: usize,
@@ -48,6 +55,9 @@ impl Memory {
             block,
             temporary: None,
             is_frozen: false,
+            is_shared: false,
+            is_on_loan: false,
+            graph_ends: None,
             is_constant: false.into(),
             bytes,
             options,
@@ -99,7 +109,7 @@ impl Memory {
     }
 
     /// Its first byte: null if it has none, and a placeholder if it has no block yet.
-    #[inline]
+    #[inline(always)]
     pub(super) fn place(&self) -> Place {
         match (self.block(), &self.temporary) {
             (Some(block), _) => block.place(),
@@ -157,7 +167,7 @@ impl Memory {
     }
 
     /// Its block, for exclusive use. Fails if a graph or a texture shares the block.
-    pub(in crate::memory) fn block_mut(&mut self) -> Result<Option<&mut Block>> {
+    pub(crate) fn block_mut(&mut self) -> Result<Option<&mut Block>> {
         self.context().parts().health.check()?;
         let shared = || {
             error!(
@@ -184,6 +194,29 @@ impl Memory {
     #[inline]
     pub(crate) fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    /// The block has at least `bytes` bytes. Those that this adds must be written before any is read.
+    pub(crate) fn set_bytes(&mut self, bytes: usize) {
+        self.bytes = bytes;
+    }
+
+    /// Exchanges the bytes of two buffers, which keep their identities and options. Neither is a
+    /// temporary.
+    pub(crate) fn swap_blocks(&mut self, other: &mut Self) {
+        std::mem::swap(&mut self.block, &mut other.block);
+        std::mem::swap(&mut self.bytes, &mut other.bytes);
+        std::mem::swap(&mut self.origin, &mut other.origin);
+    }
+
+    #[inline]
+    pub(crate) fn is_shared(&self) -> bool {
+        self.is_shared
+    }
+
+    /// If its length can change, a value that keeps it at `end` bytes or more, for a graph to hold.
+    pub(crate) fn hold_for_graph(&self, end: usize) -> Option<Arc<dyn Send + Sync>> {
+        Some(Arc::new(self.graph_ends.as_ref()?.hold(end)))
     }
 
     #[inline]

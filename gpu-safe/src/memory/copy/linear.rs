@@ -32,10 +32,15 @@ impl Stream {
         self.copy_bytes(dst, src)
     }
 
-    /// The two are equally long and don't overlap.
+    /// The two are equally long.
     pub(crate) fn copy_bytes(&self, dst: Span<'_>, src: Span<'_>) -> Result<()> {
         self.validate_access(dst.write())?;
         self.validate_access(src.read())?;
+        if std::ptr::eq(dst.memory(), src.memory()) && dst.offset() == src.offset() {
+            return Ok(());
+        }
+        let copy = self.copy_if_overlapping(dst, src)?;
+        let src = copy.as_ref().map_or(src, Span::whole);
         dst.chunks(MAX_BYTES_PER_COMMAND)
             .zip(src.chunks(MAX_BYTES_PER_COMMAND))
             .try_for_each(|(dst, src)| {
@@ -51,7 +56,9 @@ impl Stream {
     /// Copies `src`, which may be of another context, device or driver, to `dst`.
     ///
     /// The source is read as if by work on `src_stream`, a stream of its own context. Between CUDA
-    /// contexts this returns at once. Otherwise the bytes go through the host, and it blocks.
+    /// contexts this returns at once, and after
+    /// [`enable_peer_access`](crate::Context::enable_peer_access) the bytes go straight from one card to
+    /// the other. Otherwise the bytes go through the host, and it blocks.
     ///
     /// # Errors
     ///

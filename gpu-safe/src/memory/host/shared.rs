@@ -95,6 +95,7 @@ impl Stream {
         let is_shared = match options.placement {
             Placement::Device => device.info().shares_host_memory,
             Placement::HostVisible => true,
+            Placement::Unified => false,
         };
         let is_possible = is_shared
             && (1..=device.limits().max_allocation_bytes()).contains(&bytes)
@@ -118,7 +119,7 @@ impl Stream {
             offset: 0,
         };
         // SAFETY: the release names no handle.
-        let block = unsafe { Block::adopt(context, place, bytes, Release::With(keeper)) };
+        let block = unsafe { Block::adopt(context, place, bytes, Release::With(Box::new(keeper))) };
         let block = block.count_as_owned().with_host(allocation.host);
         block.free_promptly();
         Some(Buffer::new(context.adopt_bytes(block, options)))

@@ -5,7 +5,7 @@ use super::owned::Image;
 use super::texel::Texel;
 use crate::backend::{Feature, ImageDescription, ImageFormat};
 use crate::context::Context;
-use crate::error::{ErrorKind, Result, ensure, error};
+use crate::error::{Result, ensure, error};
 use crate::stream::Stream;
 
 impl Context {
@@ -49,14 +49,7 @@ impl Context {
         );
         // Images that were dropped since the last call are released here.
         parts.timelines.reap();
-        let create = || parts.backend.clone().create_image(description);
-        let created = create().or_else(|error| {
-            if error.kind() != ErrorKind::OutOfMemory {
-                return Err(error);
-            }
-            self.trim_device_caches();
-            create()
-        });
+        let created = self.retry_if_full(|| parts.backend.clone().create_image(description));
         let driver = created.map_err(|error| {
             error.during(format_args!("could not make an image of {description}"))
         })?;

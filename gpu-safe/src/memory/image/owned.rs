@@ -76,6 +76,11 @@ impl<T> Image<T> {
         self.memory.context()
     }
 
+    #[cfg(feature = "graphics")]
+    pub(crate) fn memory_mut(&mut self) -> &mut Memory {
+        &mut self.memory
+    }
+
     pub(crate) fn driver(&self) -> &dyn DriverImage {
         &*self.driver
     }

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering;
 
 use bytemuck::Pod;
 
-use crate::backend::MapMode;
+use crate::backend::{MapMode, Placement};
 use crate::error::{Rejected, Result, log_failure};
 use crate::memory::host::pinned::aligned;
 use crate::memory::host::pool::HostBlock;
@@ -25,7 +25,7 @@ impl Stream {
     ///
     /// Nothing is copied for a whole buffer on a CPU device, unless it is mapped already, or for
     /// [`HostVisible`](crate::Placement::HostVisible) memory on CUDA. Otherwise the bytes are
-    /// brought to the host.
+    /// brought to the host. [`Unified`](crate::Placement::Unified) memory has rules of its own.
     ///
     /// # Errors
     ///
@@ -36,8 +36,8 @@ impl Stream {
     /// the driver's memory is not aligned for `T`.
     #[doc(alias = "clEnqueueMapBuffer")]
     pub fn map<'a, T: Pod>(&self, src: impl Readable<'a, T>) -> Result<Mapped<'a, T>> {
-        let mapped = Mapped::begin(self, src.span())?;
-        self.synchronize().map(|()| mapped)
+        let mapping = Mapping::complete::<T>(self, src.span(), MapMode::Read, Stream::synchronize)?;
+        Ok(Mapped(mapping, PhantomData))
     }
 
     /// As [`map`](Self::map), for reading and writing. Later work sees what was written.
@@ -60,8 +60,9 @@ impl Stream {
         &self,
         memory: impl Into<SliceMut<'a, T>>,
     ) -> Result<MappedMut<'a, T>> {
-        let mapped = MappedMut::begin(self, memory.into().span)?;
-        self.synchronize().map(|()| mapped)
+        let span = memory.into().span;
+        let mapping = Mapping::complete::<T>(self, span, MapMode::ReadWrite, Stream::synchronize)?;
+        Ok(MappedMut(mapping, PhantomData))
     }
 
     /// As [`map_mut`](Self::map_mut), to replace all of `dst`. Nothing is brought from the device: the
@@ -82,10 +83,10 @@ impl Stream {
     /// ```
     #[doc(alias = "CL_MAP_WRITE_INVALIDATE_REGION")]
     pub fn map_zeroed<'a, T: Pod>(&self, dst: impl Writable<'a, T>) -> Result<MappedMut<'a, T>> {
-        let mapping = Mapping::begin::<u8>(self, dst.span(), MapMode::Overwrite)?;
+        // An error of this wait has lost the context, so nothing can read what the map leaves.
+        let wait = |stream: &Self| stream.timeline().synchronize();
+        let mapping = Mapping::complete::<u8>(self, dst.span(), MapMode::Overwrite, wait)?;
         let bytes = mapping.access.span.bytes();
-        // An error here has lost the context, so nothing can read what the map leaves.
-        self.timeline().synchronize()?;
         // SAFETY: the map is complete, writable and so long.
         unsafe { mapping.start.write_bytes(0, bytes) };
         let mut mapped = MappedMut(mapping, PhantomData);
@@ -139,6 +140,37 @@ unsafe impl Send for Mapping<'_> {}
 unsafe impl Sync for Mapping<'_> {}
 
 impl<'a> Mapping<'a> {
+    /// A map whose memory can be used. `wait` blocks until a stream has reached it.
+    fn complete<T>(
+        stream: &Stream,
+        span: Span<'a>,
+        mode: MapMode,
+        wait: fn(&Stream) -> Result<()>,
+    ) -> Result<Self> {
+        let (memory, write) = (span.memory(), mode != MapMode::Read);
+        let access = Access { span, write };
+        let host = memory.block().and_then(|block| block.host());
+        let unified = host.filter(|_| memory.options().placement == Placement::Unified);
+        let Some((host, used)) = unified.zip(access.to_use()) else {
+            let mapping = Self::begin::<T>(stream, span, mode)?;
+            return wait(stream).map(|()| mapping);
+        };
+        let timeline = stream.ensure_not_recording("a map")?;
+        stream.validate_span(span)?;
+        let abort_flag = &timeline.health().abort_flag;
+        let generation = abort_flag.generation();
+        used.map_on_host(timeline)?;
+        let mapping = Self {
+            stream: stream.clone(),
+            access,
+            // SAFETY: a span is inside its block.
+            start: unsafe { host.add(span.offset()) },
+            kind: Some(MapKind::Direct),
+        };
+        abort_flag.check(generation)?;
+        aligned::<T>(mapping.start).map(|_| mapping)
+    }
+
     fn begin<T>(stream: &Stream, span: Span<'a>, mode: MapMode) -> Result<Self> {
         let access = Access {
             span,

@@ -3,7 +3,7 @@
 use super::Group;
 use crate::backend::Scalar;
 use crate::error::{Result, ensure};
-use crate::memory::{Access, Span};
+use crate::memory::{Access, Span, ensure_disjoint};
 use crate::ops::ReduceOp;
 use crate::ops::kernels::Reducer;
 
@@ -17,6 +17,11 @@ pub(super) struct Operand<'s, 'a> {
 }
 
 impl<'s, 'a> Operand<'s, 'a> {
+    fn accesses(self) -> impl Iterator<Item = Access<'a>> {
+        let write = self.write;
+        self.spans.iter().map(move |&span| Access { span, write })
+    }
+
     pub(super) fn in_place(spans: &'s [Span<'a>]) -> Self {
         Self {
             name: "slice",
@@ -78,13 +83,15 @@ impl Group {
     }
 
     /// Checks that each rank has a span of its own context, which no leaked map guard keeps mapped.
-    fn check_operand(&self, Operand { name, spans, write }: Operand<'_, '_>) -> Result<()> {
+    fn check_operand(&self, operand: Operand<'_, '_>) -> Result<()> {
+        let Operand { name, spans, write } = operand;
         let (size, given) = (self.size(), spans.len());
         ensure!(
             given == size,
             InvalidInput,
             "the group has {size} ranks and needs a {name} for each, not {given}"
         );
+        ensure_disjoint(operand.accesses())?;
         self.streams()
             .iter()
             .zip(spans)
@@ -123,6 +130,7 @@ impl Group {
     ) -> Result<Vec<usize>> {
         self.check_equal_lengths(wholes, element_size)?;
         self.check_operand(parts)?;
+        ensure_disjoint(wholes.accesses().chain(parts.accesses()))?;
         let mut total = 0usize;
         let mut next = |part: &Span<'_>| {
             let offset = total;

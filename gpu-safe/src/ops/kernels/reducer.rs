@@ -140,7 +140,7 @@ impl Reducer {
         ]
     }
 
-    /// Combines `src` into `dst`. Both are whole elements, and they don't overlap.
+    /// Combines `src` into `dst`. Both are whole elements.
     #[allow(unsafe_code)]
     pub(in crate::ops) fn combine(
         self,
@@ -162,6 +162,8 @@ impl Reducer {
         }
         let (kernel, OpEncoding { op, flip, .. }) =
             (&self.kernels(stream.context())?.into, self.encoding);
+        let copy = stream.copy_if_overlapping(dst, src)?;
+        let src = copy.as_ref().map_or(src, Span::whole);
         let blocks = kernel.blocks(
             dst.bytes()
                 .div_ceil(kernel.threads() * INTO_VECTORS * VECTOR_BYTES),
@@ -208,6 +210,12 @@ impl Reducer {
                 .div_ceil(fold.threads() * FOLD_VECTORS * VECTOR_BYTES)
                 .min(MAX_FOLD_BLOCKS),
         );
+        // With several blocks, `dst` is written only after all of `src` has been read.
+        let copy = match blocks {
+            1 => stream.copy_if_overlapping(dst, src)?,
+            _ => None,
+        };
+        let src = copy.as_ref().map_or(src, Span::whole);
         let partials = (blocks > 1)
             .then(|| stream.allocate(blocks * PARTIAL_BYTES, BufferOptions::new()))
             .transpose()?;

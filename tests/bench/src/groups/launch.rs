@@ -1,6 +1,6 @@
 //! What one launch costs the host.
 
-use gpu_safe::{In, Module, Out};
+use gpu_safe::{Buffer, In, Module, Out, SharedBuffer};
 
 use super::Bench;
 use crate::Result;
@@ -50,6 +50,29 @@ pub(super) fn run<D: Driver>(bench: &Bench<'_>, tables: &mut Vec<Table>) -> Resu
             }),
         )
     };
+    let shared =
+        Chain::new(stream, Tiny::Plain, 0)?.turns(LAUNCHES, |Operands { out, a, b }, scalars| {
+            let share = |buffer: &mut Buffer<u32>| {
+                stream
+                    .zeros(0)
+                    .map(|empty| SharedBuffer::from(std::mem::replace(buffer, empty)))
+            };
+            let all = [share(out)?, share(a)?, share(b)?];
+            for k in scalars {
+                // SAFETY: a chain's buffers have an element for each thread of one block.
+                unsafe {
+                    function.launch(
+                        stream,
+                        one_block(),
+                        (all[0].as_mut_slice(), &all[1], &all[2], k),
+                    )
+                }?;
+            }
+            for (buffer, shared) in [out, a, b].into_iter().zip(all) {
+                *buffer = shared.into_buffer()?;
+            }
+            Ok(())
+        });
     let typed =
         Chain::new(stream, Tiny::Within, 0)?.turns(LAUNCHES, |Operands { out, a, b }, scalars| {
             for k in scalars {
@@ -67,6 +90,7 @@ pub(super) fn run<D: Driver>(bench: &Bench<'_>, tables: &mut Vec<Table>) -> Resu
     let whole = race.add("Function::launch", whole);
     let sliced = race.add("Function::launch, slices", slices_from(SLICE_START)?);
     let unaligned = race.add("Function::launch, unaligned slices", slices_from(1)?);
+    let shared = race.add("Function::launch, shared buffers", shared);
     let raw_within = race.add(
         "raw with lengths",
         raw_turns(&driver, module, Tiny::Within)?,
@@ -89,6 +113,7 @@ pub(super) fn run<D: Driver>(bench: &Bench<'_>, tables: &mut Vec<Table>) -> Resu
         compared(whole, raw, TARGET),
         compared(sliced, raw, SLICE_TARGET),
         compared(unaligned, raw, SLICE_TARGET),
+        compared(shared, raw, SLICE_TARGET),
         compared(raw_within, raw, Measure::Cost(None)),
         compared(typed, raw_within, TARGET),
     ];

@@ -8,6 +8,7 @@ mod file;
 mod graph;
 mod graph_steps;
 mod grids;
+mod grow;
 mod header;
 mod launch;
 mod pipeline;
@@ -31,6 +32,7 @@ pub(crate) enum Group {
     Grids,
     Header,
     Allocate,
+    Grow,
     Trace,
     Copy,
     File,
@@ -46,11 +48,12 @@ pub(crate) enum Group {
 }
 
 impl Group {
-    pub(crate) const USUAL: [Self; 14] = [
+    pub(crate) const USUAL: [Self; 15] = [
         Self::Launch,
         Self::Grids,
         Self::Header,
         Self::Allocate,
+        Self::Grow,
         Self::Trace,
         Self::Copy,
         Self::File,
@@ -71,6 +74,7 @@ impl Group {
             Self::Grids => "grids",
             Self::Header => "header",
             Self::Allocate => "allocate",
+            Self::Grow => "grow",
             Self::Trace => "trace",
             Self::Copy => "copy",
             Self::File => "file",
@@ -95,6 +99,7 @@ impl Group {
             Self::Grids => grids::run(bench, tables),
             Self::Header => header::run(bench, tables),
             Self::Allocate => allocate::run::<D>(bench, tables),
+            Self::Grow => grow::run(bench, tables),
             Self::Trace => trace::run(bench, tables),
             Self::Copy => copy::run::<D>(bench, tables),
             Self::File => file::run::<D>(bench, tables),

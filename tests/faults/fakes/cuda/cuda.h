@@ -28,6 +28,9 @@ int import(object **out, const void *description, bool is_memory);
     if (fault) return fault
 #define TAKE(name, handle, kind) object *name = find_here(handle, kind); if (!name) return INVALID_HANDLE
 
+/* A mapping's `flags` have a bit for each device that has been given one of these. */
+typedef struct { int type, device, flags; } access_right;
+
 typedef struct {
     size_t x, y, z, level;
     int type;

@@ -68,7 +68,10 @@ EXPORT int cuDeviceGetAttribute(int *value, int which, int ordinal) {
     case 76: *value = device->level % 10; break;
     case 78: *value = 1; break;                       /* stream priorities */
     case 97: *value = 96 << 10; break;                /* shared memory on request */
-    case 102: *value = device->virtual_memory; break;
+    /* Virtual memory, and with it unified addresses, managed memory, file descriptors, 64-bit signals and
+     * tensor maps. An integrated device stands for one whose host must keep off managed memory. */
+    case 102: case 41: case 83: case 103: case 122: case 127: *value = device->virtual_memory; break;
+    case 89: *value = device->virtual_memory && !device->integrated; break;
     case 114: *value = 1; break;                      /* timeline semaphores */
     case 115: *value = !device->no_pools; break;
     default: return INVALID_VALUE;

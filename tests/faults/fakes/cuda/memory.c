@@ -33,6 +33,11 @@ EXPORT int cuMemAllocAsync(char **address, size_t size, void *handle) {
     return allocate(address, size, context);
 }
 
+EXPORT int cuMemAllocManaged(char **address, size_t size, unsigned flags) {
+    IN_CONTEXT();
+    return allocate(address, size, context);
+}
+
 EXPORT int cuMemFree_v2(char *address) {
     IN_CONTEXT();
     return free_at(MEMORY, address);
@@ -70,7 +75,7 @@ EXPORT int cuMemHostAlloc(char **start, size_t size, unsigned flags) {
 EXPORT int cuMemHostGetDevicePointer_v2(char **address, char *start, unsigned flags) {
     IN_CONTEXT();
     object *memory = holding(HOST_MEMORY, start, 1);
-    if (!memory || !(memory->flags & MAPPED)) return complain("the memory is not mapped"), INVALID_VALUE;
+    if (!(memory && memory->flags & MAPPED) && !holding(PAGE_LOCK, start, 1)) return complain("the memory is not mapped"), INVALID_VALUE;
     *address = start;
     return 0;
 }

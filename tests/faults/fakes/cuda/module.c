@@ -91,7 +91,10 @@ int describe_launch(work *out, kernel *function, const unsigned shape[6], void *
     for (int n = 0; n < function->count; n++) {
         char *address = NULL;
         if (function->parameters[n].size == sizeof address) memcpy(&address, parameters[n], sizeof address);
-        uses(out, holding(MEMORY, address, 1));
+        object *memory = holding(MEMORY, address, 1);
+        if (memory && memory->parent && memory->parent->kind == PAGES && !(memory->flags >> (current()->device - devices) & 1))
+            complain("a kernel's device has no access to %p", address);
+        uses(out, memory);
     }
     if (strcmp(function->name, "add")) return 0;
     out->action = ADD;

@@ -20,6 +20,77 @@ EXPORT int cuStreamWriteValue32_v2(void *handle, char *address, uint32_t value, 
     submit(stream, write);
     return 0;
 }
+
+EXPORT int cuStreamWriteValue64_v2(void *handle, char *address, uint64_t value, unsigned flags) {
+    IN_CONTEXT();
+    TAKE(stream, handle, STREAM);
+    object *pages = holding(PAGE_LOCK, address, sizeof value);
+    if (!pages) return complain("%p is not registered", address), INVALID_VALUE;
+    work write = {FILL, {address}, .extent = {sizeof value}, .pattern_size = sizeof value};
+    memcpy(write.pattern, &value, sizeof value);
+    uses(&write, pages);
+    submit(stream, write);
+    return 0;
+}
+
+/* It holds nothing up, and only keeps the flag busy. */
+EXPORT int cuStreamWaitValue32_v2(void *handle, char *address, uint32_t value, unsigned flags) {
+    IN_CONTEXT();
+    TAKE(stream, handle, STREAM);
+    work wait = {NOTHING};
+    uses(&wait, holding(HOST_MEMORY, address, sizeof value));
+    submit(stream, wait);
+    return 0;
+}
+#endif
+
+#if VERSION >= 12000
+EXPORT int cuTensorMapEncodeTiled(char *map) {
+    IN_CONTEXT();
+    if ((uintptr_t)map % 64) complain("a tensor map is not aligned");
+    return 0;
+}
+#endif
+
+#if VERSION >= 12050
+typedef struct { int type; char padding[92]; unsigned multiprocessors; } resource;
+
+EXPORT int cuDeviceGetDevResource(int ordinal, resource *all, int type) {
+    ENTER();
+    all->multiprocessors = 8;
+    return 0;
+}
+
+EXPORT int cuDevSmResourceSplitByCount(resource *first, unsigned *groups, const resource *all, resource *rest, unsigned flags, unsigned count) {
+    ENTER();
+    rest->multiprocessors = all->multiprocessors - (first->multiprocessors = count);
+    return 0;
+}
+
+EXPORT int cuDevResourceGenerateDesc(void **description, resource *resources, unsigned count) {
+    ENTER();
+    return 0;
+}
+
+/* A green context is a graph to the core, which so notices a leak or a second release. */
+EXPORT int cuGreenCtxCreate(object **green, void *description, int ordinal, unsigned flags) {
+    IN_CONTEXT();
+    *green = create(GRAPH, context);
+    return 0;
+}
+
+EXPORT int cuGreenCtxDestroy(void *handle) {
+    IN_CONTEXT();
+    TAKE(green, handle, GRAPH);
+    return release_idle(green);
+}
+
+EXPORT int cuGreenCtxStreamCreate(object **stream, void *handle, unsigned flags, int priority) {
+    IN_CONTEXT();
+    TAKE(green, handle, GRAPH);
+    *stream = create(STREAM, context);
+    return 0;
+}
 #endif
 
 #if VERSION >= 12030

@@ -89,9 +89,11 @@ EXPORT int cuMemMap(char *start, size_t size, size_t offset, void *handle, uint6
     return 0;
 }
 
-EXPORT int cuMemSetAccess(char *start, size_t size, const void *access, size_t count) {
+EXPORT int cuMemSetAccess(char *start, size_t size, const access_right *access, size_t count) {
     WITH_VIRTUAL_MEMORY(size);
-    if (!holding(MEMORY, start, size)) return complain("%p is not mapped", start), INVALID_VALUE;
+    object *mapping = holding(MEMORY, start, size);
+    if (!mapping) return complain("%p is not mapped", start), INVALID_VALUE;
+    for (size_t n = 0; n < count; n++) mapping->flags |= 1 << access[n].device;
     return mprotect(start, size, PROT_READ | PROT_WRITE) ? INVALID_VALUE : 0;
 }
 
@@ -102,6 +104,21 @@ EXPORT int cuMemUnmap(char *start, size_t size) {
     make_inaccessible(start, size);
     release(mapping->parent);
     return release_idle(mapping);
+}
+
+EXPORT int cuMemExportToShareableHandle(int *fd, void *handle, int type, uint64_t flags) {
+    WITH_VIRTUAL_MEMORY(PAGE);
+    TAKE(pages, handle, PAGES);
+    /* The file only names the pages, so their exporter must outlive it. */
+    *fd = memfd_create("fake export", 0);
+    return write(*fd, &pages, sizeof pages) == sizeof pages ? 0 : INVALID_VALUE;
+}
+
+EXPORT int cuMemImportFromShareableHandle(object **handle, intptr_t fd, int type) {
+    WITH_VIRTUAL_MEMORY(PAGE);
+    if (pread(fd, handle, sizeof *handle, 0) != sizeof *handle || !find(*handle, PAGES)) return INVALID_VALUE;
+    (*handle)->references++;
+    return 0;
 }
 
 bool uses_mappings(work *work, const char *start, size_t size) {

@@ -16,6 +16,7 @@ mod nccl_aborts;
 mod nvrtc;
 mod reductions;
 mod scale;
+mod sharing;
 mod staging;
 mod standard_headers;
 mod sticky;
@@ -50,6 +51,7 @@ fn main() -> std::process::ExitCode {
         staging::CASES,
         files::CASES,
         sweeps::CASES,
+        sharing::CASES,
         wraps::CASES,
     ];
     gpu_faults::main(env!("CARGO_TARGET_TMPDIR"), &groups)

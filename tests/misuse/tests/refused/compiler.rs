@@ -35,7 +35,7 @@ static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
             "build",
             "--package",
             "gpu-safe",
-            "--features=dlpack,graphics",
+            "--features=dlpack,graphics,ipc,tensor-maps",
             "--target-dir",
         ])
         .arg(&target)

@@ -21,3 +21,4 @@ mod host_memory;
 mod interop;
 mod kernels;
 mod sealed;
+mod sharing;

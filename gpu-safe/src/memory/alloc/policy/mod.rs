@@ -25,6 +25,7 @@ pub(crate) enum Kind {
     /// Device memory that is an allocation of its own.
     Dedicated,
     HostVisible,
+    Unified,
 }
 
 /// Every block's address and size are multiples of this, as those of CUDA's own allocations are.

@@ -4,6 +4,7 @@
 //! raises every later sample and noise only some, so the least of the last third of the laps is
 //! compared with the least of the middle third. The first third is the warm-up.
 
+mod buffer_types;
 pub(super) mod fill;
 mod usage;
 mod work;

@@ -8,6 +8,7 @@ use std::time::Instant;
 use fastrand::Rng;
 use gpu_safe::{Buffer, Context, DeviceKind, Graph, Pending, ReduceOp, Stream};
 
+use super::buffer_types::{self, Tally};
 use crate::Result;
 use crate::data::{compare, random};
 use crate::groups::Bench;
@@ -65,6 +66,7 @@ pub(super) struct Shared {
     kernels: Arithmetic,
     streams: Vec<Stream>,
     pairs: Vec<RwLock<Pair>>,
+    tally: Tally,
     /// The longest buffer has two to this power elements.
     longest: u32,
 }
@@ -104,6 +106,7 @@ impl Shared {
             .collect::<Result<_>>()?;
         Ok(Self {
             context: context.clone(),
+            tally: Tally::new(&streams[0])?,
             kernels,
             streams,
             pairs,
@@ -135,6 +138,7 @@ impl Shared {
         self.pairs
             .iter()
             .try_for_each(|pair| pair.read().map_err(|_| POISONED)?.check(&self.streams[0]))?;
+        self.tally.check(&self.streams[0])?;
         Ok(steps)
     }
 }
@@ -172,6 +176,7 @@ impl<'a> Worker<'a> {
                 }
                 3..7 => worker.step(&mut *common.write().map_err(|_| POISONED)?, first)?,
                 7..15 => worker.step(first, &*common.read().map_err(|_| POISONED)?)?,
+                15 => worker.use_other_buffer_types()?,
                 _ => worker.step(first, second)?,
             }
             steps += 1;
@@ -198,6 +203,17 @@ impl<'a> Worker<'a> {
             &self.stream(),
             self.rng.u32(..),
             self.rng.usize(most / 2..=most),
+        )
+    }
+
+    fn use_other_buffer_types(&mut self) -> Result<()> {
+        let (streams, shared) = ([self.stream(), self.stream()], self.shared);
+        shared.tally.add(&streams[0], &mut self.rng)?;
+        buffer_types::round_trip(
+            &streams,
+            &shared.kernels,
+            &mut self.rng,
+            1 << shared.longest,
         )
     }
 
