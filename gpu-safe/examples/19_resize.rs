@@ -52,7 +52,7 @@ fn resize(context: &Context, pixels: &Pixels, width: u32) -> Result<Pixels> {
         context.stream()?,
         context.compile(Source::portable(RESIZE))?,
     );
-    // SAFETY: portable source can read and write an image at any coordinates.
+    // SAFETY: with `gpu_std.h`, a kernel can read and write an image at any coordinates.
     let resize = unsafe { module.kernel::<(OutImage<f32>, InImage<f32>, Sampler)>("resize")? };
 
     let texels: &[[u16; 4]] = bytemuck::cast_slice(pixels);

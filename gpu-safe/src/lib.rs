@@ -107,6 +107,7 @@ pub use stream::{Queue, Stream, StreamOptions};
     include_str!("../docs/gpu-std.md"),
     include_str!("../docs/images.md"),
     include_str!("../docs/graphs.md"),
+    include_str!("../docs/sharing.md"),
     include_str!("../docs/reductions.md"),
 )]
 #[cfg_attr(feature = "nccl", doc = include_str!("../docs/collectives.md"))]

@@ -1,7 +1,7 @@
 /* The faults of drivers for which the suite skips or avoids a case, with no code of ours.
  *
  *   cc driver_faults.c -lOpenCL -o driver_faults     (needs opencl-c-headers and ocl-icd-opencl-dev)
- *   ci/drivers --run NAME ./driver_faults failed-event|user-event|clock|undefined|group-id
+ *   ci/drivers --run NAME ./driver_faults failed-event|user-event|clock|undefined|group-id|clamp|saturate
  *
  * It prints "right" on a driver that doesn't have the fault. */
 #define CL_TARGET_OPENCL_VERSION 120
@@ -38,10 +38,17 @@ int main(int count, char **words) {
     if (!strcmp(fault, "group-id"))
         text = "kernel void k(global uint* y) { uint sum = 0; for (uint a = 0; a < 3; a++) sum |= get_group_id(a);"
                " barrier(CLK_GLOBAL_MEM_FENCE); *y = sum; }";
+    /* These two write 1 if their result is wrong: on Oclgrind 21.10, and on several drivers. */
+    if (!strcmp(fault, "clamp")) text = "kernel void k(global int* y) { *y = clamp((int2)(*y - 9), 2, 100).y != 2; }";
+    if (!strcmp(fault, "saturate"))
+        text = "kernel void k(global int* y) { float x = as_float(*y - 1); *y = convert_int_sat(x) || convert_long_sat(x); }";
     if (text) {
+        cl_int is_wrong = 0;
+        clEnqueueWriteBuffer(queue, buffer, CL_TRUE, 0, sizeof is_wrong, &is_wrong, 0, NULL, NULL);
         int has_run = runs(context, queue, buffer, text);
-        puts(has_run ? "right" : "the launch failed");
-        return !has_run;
+        if (has_run) clEnqueueReadBuffer(queue, buffer, CL_TRUE, 0, sizeof is_wrong, &is_wrong, 0, NULL, NULL);
+        puts(!has_run ? "the launch failed" : is_wrong ? "the result is wrong" : "right");
+        return !has_run || is_wrong;
     }
 
     if (!strcmp(fault, "clock")) clSetUserEventStatus(user, CL_COMPLETE);

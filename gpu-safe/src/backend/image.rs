@@ -61,6 +61,12 @@ pub(crate) trait Images {
     /// if the other end is the host, or the start of a buffer with no gaps.
     fn can_copy_image(&self, dst: &Strided, src: &Strided, extent: [usize; 3]) -> bool;
 
+    /// Whether a copy between a buffer and a layered image of one axis reaches only its first layer,
+    /// whatever `can_copy_image` says.
+    fn copies_only_first_layer(&self) -> bool {
+        false
+    }
+
     /// The value of a `sampler_t` parameter, which is valid as long as `self`.
     fn sampler_argument(&self, sampler: Sampler) -> Result<&[u8]>;
 }

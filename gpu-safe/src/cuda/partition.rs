@@ -40,7 +40,7 @@ pub struct Partition {
 impl Partition {
     /// Divides the device into at least so many multiprocessors, and the rest. The driver rounds the number
     /// up: to a multiple of 8 on compute capability 9.0. The results of two calls overlap; for more parts,
-    /// [`subdivide`](Self::subdivide) one.
+    /// [`subdivide`](Self::subdivide) the first. CUDA discourages splitting the rest.
     ///
     /// # Errors
     ///

@@ -102,7 +102,11 @@ impl Submission {
             context.ensure_owns(memory.context(), "buffer")?;
             let address = memory.block().map(|block| Arc::as_ptr(block).addr());
             match address.and_then(|address| self.index.get(&address)) {
-                Some(at) if self.tracked[*at].footprint.is_within(access.block_range()) => {
+                // No borrow keeps the other owners of a shared buffer away, so any view lends it.
+                Some(at)
+                    if memory.is_shared()
+                        || self.tracked[*at].footprint.is_within(access.block_range()) =>
+                {
                     lent[*at] = lent[*at].max(Some(access.write));
                 }
                 Some(_) => {}

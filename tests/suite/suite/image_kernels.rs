@@ -13,6 +13,7 @@ cases! {
     each_kind_of_image_drops_writes_outside_it_and_clamps_reads,
     each_format_converts_as_opencl_defines,
     each_sampler_gives_what_opencl_defines,
+    a_layer_is_given_by_its_number_with_any_sampler,
     any_coordinate_is_safe_to_sample,
     images_and_samplers_pair_freely_also_in_a_graph,
     a_launch_is_ordered_by_its_images,
@@ -268,6 +269,29 @@ fn each_sampler_gives_what_opencl_defines(rig: &Rig) -> Outcome {
                     );
                 }
             }
+        }
+    }
+    Ok(())
+}
+
+fn a_layer_is_given_by_its_number_with_any_sampler(rig: &Rig) -> Outcome {
+    let texels = Vec::from_iter((0..7).map(|layer| [layer as f32; 4]));
+    let layouts = [ImageLayout::from([1]), ImageLayout::from([1, 1])];
+    for (axes, (kind, layout)) in (1..).zip(KINDS[3..].iter().zip(layouts)) {
+        let kernels = Kernels::<f32>::new(rig, *kind)?;
+        let image = rig.stream.upload_image(layout.layers(7), &texels)?;
+        let points = [-1.0, 0.3, 1.1, 2.8, 5.0, 9.0]
+            .map(|layer| std::array::from_fn(|axis| if axis == axes { layer } else { 0.5 }));
+        for normalized in [false, true] {
+            let found = kernels.sample(
+                &image,
+                Sampler::new().normalized_coordinates(normalized),
+                &points,
+            )?;
+            assert_eq!(
+                Vec::from_iter(found.iter().map(|texel| texel[1])),
+                [0.0, 0.0, 1.0, 3.0, 5.0, 6.0]
+            );
         }
     }
     Ok(())

@@ -185,12 +185,16 @@ fn an_export_shows_nothing_of_its_neighbours(rig: &Rig) -> Outcome {
         stream.upload(&[1u8; 5])?,
         stream.upload(&[0xbbu8; 512])?,
     );
+    let (sender, released) = mpsc::channel();
+    small.on_release(move || sender.send(()).unwrap_or_default());
     // SAFETY: both only read, and the export is one whole page.
     let page: Buffer<u8> = unsafe {
         let (fd, _) = IpcMemory::export(stream, &mut small)?.into_parts();
         IpcMemory::from_parts(fd, 2 << 20).import(&rig.context)?
     };
+    assert!(released.recv_timeout(Duration::from_millis(50)).is_err());
     drop(small);
+    released.recv_timeout(LIMIT)?;
     rig.context.trim()?;
     let found = stream.download(&page)?;
     assert!(found[..5] == [1; 5] && found[5..].iter().all(|byte| *byte == 0));

@@ -13,7 +13,8 @@ cases! {
 }
 
 /// PoCL 3.1 has these.
-const OF_POCL: [&str; 7] = [
+const OF_POCL: [&str; 8] = [
+    "scales_layers",
     "aborts_on_late_allocation",
     "aborts_on_overlapping_grids",
     "crashes_at_exit",
@@ -22,7 +23,7 @@ const OF_POCL: [&str; 7] = [
     "renames_kernels",
     "shares_buffers_between_queues",
 ];
-const OF_OTHERS: [&str; 16] = [
+const OF_OTHERS: [&str; 18] = [
     "breaks_on_empty_parameter_lists",
     "calls_back_late",
     "cannot_run_optimised_code",
@@ -37,6 +38,8 @@ const OF_OTHERS: [&str; 16] = [
     "is_not_thread_safe",
     "loses_initial_values",
     "scales_offsets_of_image_copies",
+    "copies_only_first_layer",
+    "lacks_sub_group_symbols",
     "calls_kernels_with_local_memory",
     "reports_failures_at_waits",
 ];
@@ -109,7 +112,9 @@ fn does_a_little_of_everything(
     pollster::block_on(other.record()?.into_future())?;
     assert_eq!(*stream.map(&y)?, [[40; 1024], [39; 1024]].concat());
 
-    if request.contains("scales_offsets_of_image_copies") {
+    if request.contains("scales_offsets_of_image_copies")
+        || request.contains("copies_only_first_layer")
+    {
         crate::images::regions_go_between_every_kind_of_image_and_memory_of_any_pitch(rig)?;
     }
     if request.contains("counts_threads_in_32_bits") {

@@ -3,7 +3,9 @@
 use std::thread;
 
 use gpu_safe::blas::{Gemm, Layout};
-use gpu_safe::{ArgList, ErrorKind, Graph, Group, Rect, ReduceOp, SharedBuffer, Stream};
+use gpu_safe::{
+    ArgList, ErrorKind, Graph, Group, In, Out, Rect, ReduceOp, SharedBuffer, Source, Stream,
+};
 use gpu_test::{Gate, Outcome, Rig, assert_fails, cases, scaled};
 
 use crate::blas_model::begin;
@@ -12,6 +14,9 @@ use crate::kernels::{Kernels, count};
 cases! {
     clones_and_views_are_the_same_memory,
     no_update_is_lost_between_threads,
+    no_update_is_lost_where_a_launch_copies_its_slices,
+    a_fill_of_any_pattern_spreads_no_other_write,
+    copies_between_contexts_in_both_directions_are_ordered,
     a_write_through_one_owner_is_ordered_after_another_owners_work,
     a_conflict_with_a_map_is_an_error_on_any_thread,
     maps_that_race_with_launches_never_see_half_of_one,
@@ -71,6 +76,76 @@ fn no_update_is_lost_between_threads(rig: &Rig) -> Outcome {
     let expected =
         (0..300).map(|at| ranges.iter().filter(|range| range.contains(&at)).count() as u32 * turns);
     assert_eq!(rig.stream.download(&all)?, expected.collect::<Vec<_>>());
+    Ok(())
+}
+
+/// Runs `work` on two threads, with false and true.
+fn on_two_threads(work: impl Fn(bool) -> gpu_safe::Result<()> + Sync) -> Outcome {
+    thread::scope(|scope| {
+        let other = scope.spawn(|| work(true));
+        Ok(work(false).and(other.join().unwrap())?)
+    })
+}
+
+fn no_update_is_lost_where_a_launch_copies_its_slices(rig: &Rig) -> Outcome {
+    // A vector of four is aligned to 16 bytes, and these views are not.
+    let text = "#include <gpu_std.h>
+        KERNEL void add(OUT(uint4, y), IN(uint4, x)) { if (global_id(0) == 0 && y_len && x_len) y[0] += x[0]; }";
+    // SAFETY: the kernel tests both lengths.
+    let add = unsafe {
+        rig.context
+            .compile(Source::portable(text))?
+            .kernel::<(Out<[u32; 4]>, In<[u32; 4]>)>("add")?
+    };
+    let (all, turns) = (
+        SharedBuffer::from(rig.stream.upload(&[0, 0, 0, 0, 0, 1, 1, 1, 1u32])?),
+        scaled(200, 5),
+    );
+    let (sums, ones) = (all.view(1..5)?.cast()?, all.view(5..)?.cast()?);
+    on_two_threads(|_| {
+        let stream = rig.context.stream()?;
+        (0..turns).try_for_each(|_| add.launch(&stream, 1, (&sums, &ones)))
+    })?;
+    assert_eq!(rig.stream.download(&sums)?, [[2 * turns; 4]]);
+    // SAFETY: no value that the kernel reads changes which elements it touches.
+    assert_fails!(
+        unsafe { add.allow_overlap() }.launch(&rig.stream, 1, (&sums, &sums)),
+        Unsupported,
+        "overlapping"
+    );
+    Ok(())
+}
+
+fn a_fill_of_any_pattern_spreads_no_other_write(rig: &Rig) -> Outcome {
+    let all = SharedBuffer::from(rig.stream.zeros::<[u32; 3]>(scaled(20_000, 1000))?);
+    on_two_threads(|fills| {
+        let stream = rig.context.stream()?;
+        for _ in 0..scaled(50, 2) {
+            if fills {
+                stream.fill(&all, [1, 2, 3])?;
+                assert!(
+                    stream
+                        .download(all.slice(1..)?)?
+                        .iter()
+                        .all(|it| *it == [1, 2, 3])
+                );
+            } else {
+                (0..20).try_for_each(|_| stream.write(all.slice_mut(..1)?, &[[9; 3]]))?;
+            }
+        }
+        Ok(())
+    })
+}
+
+fn copies_between_contexts_in_both_directions_are_ordered(rig: &Rig) -> Outcome {
+    let streams = [rig.stream.clone(), rig.with(Default::default())?.stream];
+    let buffers = [shared(&streams[0], 100)?, shared(&streams[1], 100)?];
+    on_two_threads(|is_second| {
+        let (to, from) = (usize::from(is_second), usize::from(!is_second));
+        (0..scaled(200, 3))
+            .try_for_each(|_| streams[to].copy_across(&buffers[to], &streams[from], &buffers[from]))
+    })?;
+    assert_eq!(streams[1].download(&buffers[1])?, count(100));
     Ok(())
 }
 
@@ -274,7 +349,7 @@ fn a_graph_replays_on_it_until_it_is_mapped(rig: &Rig) -> Outcome {
         shared(&rig.stream, 2)?,
     );
     let mut graph = Graph::record(stream, |stream| affine.launch(stream, 2, (&all, 2, 1)))?;
-    graph.replay(stream, (all.as_mut_slice(),))?;
+    graph.replay(stream, (all.slice_mut(1..)?,))?;
     let mapped = stream.map(&all)?;
     assert_fails!(
         graph.replay(stream, (all.as_mut_slice(),)),

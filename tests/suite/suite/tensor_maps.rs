@@ -39,8 +39,8 @@ fn tiles_stay_inside_a_padded_tensor(rig: &Rig) -> Outcome {
     let src = stream.upload(&(0..4000).map(|at| at as f32).collect::<Vec<_>>())?;
     for (width, swizzle) in [
         (36, Swizzle::None),
-        (37, Swizzle::None),
-        (39, Swizzle::Bytes128),
+        (4, Swizzle::None),
+        (44, Swizzle::Bytes128),
     ] {
         let mut dst = stream.upload(&[-1.0f32; 4000])?;
         let layout = TensorLayout::new([width, 50], [32, 32])
@@ -122,6 +122,13 @@ fn a_layout_is_checked_against_its_slice(rig: &Rig) -> Outcome {
         TensorMap::for_loads(&all, square.swizzle(Swizzle::Bytes64)),
         InvalidInput,
         "64 bytes"
+    );
+    let ragged = TensorLayout::new([37, 50], [32, 32]).strides([1, 48]);
+    TensorMap::for_loads(&all, ragged)?;
+    assert_fails!(
+        TensorMap::for_stores(&all, ragged),
+        InvalidInput,
+        "row of 148"
     );
     assert_eq!(
         TensorMap::for_loads(&all, TensorLayout::new([4100], [256]))?.tile_bytes(),

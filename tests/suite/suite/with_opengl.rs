@@ -170,8 +170,8 @@ fn a_texture_is_read_and_written_as_an_image(rig: &Rig) -> Outcome {
 }
 
 fn a_texture_may_have_layers(rig: &Rig) -> Outcome {
-    let (canvas, stream, all) = (canvas(rig)?, &rig.stream, Rect::new([SIZE[0], SIZE[1], 3]));
-    // SAFETY: the canvas stays current and outlives it, and the first map writes every texel.
+    let (canvas, stream) = (canvas(rig)?, &rig.stream);
+    // SAFETY: the canvas stays current and outlives it, and each layer is filled before it is read.
     let mut texture = unsafe {
         GlTexture::register(
             &rig.context,
@@ -179,13 +179,22 @@ fn a_texture_may_have_layers(rig: &Rig) -> Outcome {
             gl(canvas.new_texture(Some(3)))?,
         )?
     };
-    let values: Vec<f32> = (0..3000).map(|at| at as f32).collect();
-    texture.map(stream, |image| {
-        assert_eq!(image.layout(), ImageLayout::from(SIZE).layers(3));
-        stream.write_rect(image, all, &values, all)
-    })?;
-    assert!(texture.map(stream, |image| stream.download_image::<f32>(image))? == values);
-    Ok(())
+    for layer in 0..3 {
+        texture.map_layer(stream, layer, 0, |image| {
+            assert_eq!(image.layout(), ImageLayout::from(SIZE));
+            stream.fill_image(image, Rect::new(SIZE), layer as f32)
+        })?;
+    }
+    for layer in 0..3 {
+        let texels: Vec<f32> =
+            texture.map_layer(stream, layer, 0, |image| stream.download_image(image))?;
+        assert!(texels == [layer as f32; 1000]);
+    }
+    assert_fails!(
+        texture.map_layer::<f32, _>(stream, 3, 0, |_| Ok(())),
+        Driver
+    );
+    Ok(texture.map::<f32, _>(stream, |_| Ok(()))?)
 }
 
 fn what_opengl_does_not_have_is_refused(rig: &Rig) -> Outcome {

@@ -56,7 +56,7 @@ GPU_SHUFFLE(gpu_from_below, "shfl.sync.up.b32 %0, %0, %1, 0, -1;")
 #endif
 
 // Oclgrind, a device of OpenCL 1.2, defines the macros of extensions that it lacks.
-#if __OPENCL_VERSION__ >= 200 && (defined(__opencl_c_subgroups) || defined(cl_intel_subgroups) \
+#if __OPENCL_VERSION__ >= 200 && !defined(GPU_NO_SUB_GROUPS) && (defined(__opencl_c_subgroups) || defined(cl_intel_subgroups) \
     || defined(cl_khr_subgroups) && __OPENCL_C_VERSION__ >= 200)
 #define GPU_JOIN_GROUP(reduce) \
     value = reduce(value); \

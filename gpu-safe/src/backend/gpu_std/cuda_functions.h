@@ -36,6 +36,15 @@ GPU_GEOMETRY(float, f) GPU_GEOMETRY(double, )
 template <class gpu_V> GPU_FUNCTION gpu_lane<gpu_V> distance(gpu_V a, gpu_V b) { return length(a - b); }
 template <class gpu_V, class gpu_T = gpu_lane<gpu_V>> GPU_FUNCTION gpu_V normalize(gpu_V a) {
     gpu_T size = length(a);
+    // As in OpenCL, a length that overflows is scaled down, and infinite lanes count as 1 and the rest as 0.
+    if (isinf(size)) {
+        gpu_T* lanes = (gpu_T*)&a;
+        const int count = sizeof a / sizeof size;
+        bool has_infinity = false;
+        for (int i = 0; i < count; i++) has_infinity |= isinf(lanes[i]);
+        for (int i = 0; i < count; i++) lanes[i] = has_infinity ? copysign((gpu_T)isinf(lanes[i]), lanes[i]) : lanes[i] / 4;
+        size = length(a);
+    }
     return size == 0 ? a : a / size;
 }
 

@@ -35,8 +35,12 @@ GPU_FUNCTION u16 float_to_bf16_bits(float value) {
 
 typedef struct gpu_bf16 { u16 bits; } bf16;
 
+// A pointer to a struct is not cast, because rusticl 22 then ignores its index.
+#define GPU_BITS_bf16(space, start, offset) start[offset].bits
+#define GPU_BITS_half(space, start, offset) ((space u16*)start)[offset]
+
 #define GPU_NARROW_LOADS(T, space) \
-    GPU_FUNCTION float vload_##T(size_t offset, const space T* from) { return T##_bits_to_float(((const space u16*)from)[offset]); } \
+    GPU_FUNCTION float vload_##T(size_t offset, const space T* from) { return T##_bits_to_float(GPU_BITS_##T(const space, from, offset)); } \
     GPU_FUNCTION float2 GPU_NAME(vload_, T, 2)(size_t offset, const space T* from) { \
         return make_float2(vload_##T(2 * offset, from), vload_##T(2 * offset + 1, from)); \
     } \
@@ -45,7 +49,7 @@ typedef struct gpu_bf16 { u16 bits; } bf16;
                            vload_##T(4 * offset + 2, from), vload_##T(4 * offset + 3, from)); \
     }
 #define GPU_NARROW_STORES(T, space) \
-    GPU_FUNCTION void vstore_##T(float value, size_t offset, space T* to) { ((space u16*)to)[offset] = float_to_##T##_bits(value); } \
+    GPU_FUNCTION void vstore_##T(float value, size_t offset, space T* to) { GPU_BITS_##T(space, to, offset) = float_to_##T##_bits(value); } \
     GPU_FUNCTION void GPU_NAME(vstore_, T, 2)(float2 value, size_t offset, space T* to) { \
         vstore_##T(value.x, 2 * offset, to), vstore_##T(value.y, 2 * offset + 1, to); \
     } \

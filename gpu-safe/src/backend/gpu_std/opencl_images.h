@@ -18,6 +18,21 @@
 // Also a normalised coordinate within this limit gives a texel's number that fits in an `int`.
 #define GPU_MAX_COORDINATE 65535.0f
 
+#define GPU_WITH_LAYER_image1d_t(at) at
+#define GPU_WITH_LAYER_image2d_t(at) at
+#define GPU_WITH_LAYER_image3d_t(at) at
+#if defined(GPU_SCALES_LAYERS) && defined(POCL_DEVICE_ADDRESS_BITS)
+// PoCL multiplies a layer by the number of layers if the sampler is normalised. Its samplers are their flags.
+GPU_FUNCTION float gpu_layer(float layer, float layers, sampler_t sampler) {
+    return __builtin_astype(sampler, size_t) & CLK_NORMALIZED_COORDS_TRUE ? rint(layer) / layers : layer;
+}
+#define GPU_WITH_LAYER_image1d_array_t(at) (float2)(at.x, gpu_layer(at.y, get_image_array_size(image), sampler))
+#define GPU_WITH_LAYER_image2d_array_t(at) (float4)(at.xy, gpu_layer(at.z, get_image_array_size(image), sampler), 0)
+#else
+#define GPU_WITH_LAYER_image1d_array_t(at) at
+#define GPU_WITH_LAYER_image2d_array_t(at) at
+#endif
+
 // PoCL gives an alpha of zero for integers that have none.
 #define GPU_TEXEL(V, texel) { \
     V value = texel; \
@@ -28,7 +43,7 @@
     GPU_FUNCTION V gpu_##read(__read_only kind image, int##N at) GPU_TEXEL(V, read(image, clamp(at, (int##N)0, GPU_LAST_##kind))) \
     GPU_FUNCTION V gpu_##read(__read_only kind image, sampler_t sampler, int##N at) GPU_TEXEL(V, read(image, sampler, at)) \
     GPU_FUNCTION V gpu_##read(__read_only kind image, sampler_t sampler, float##N at) \
-        GPU_TEXEL(V, read(image, sampler, fmin(fmax(at, -GPU_MAX_COORDINATE), GPU_MAX_COORDINATE)))
+        GPU_TEXEL(V, read(image, sampler, GPU_WITH_LAYER_##kind(fmin(fmax(at, -GPU_MAX_COORDINATE), GPU_MAX_COORDINATE))))
 #define GPU_WRITE(write, V, kind, N) GPU_FUNCTION void gpu_##write(__write_only kind image, int##N at, V value) { \
     if (GPU_IS_INSIDE_##N(GPU_LAST_##kind)) write(image, at, value); \
 }

@@ -57,11 +57,20 @@ impl ClContext {
 
     pub(super) fn options(&self, with_types: bool, options: &[String]) -> Result<CString> {
         let arg_info = (with_types && self.has_version(1, 2)).then_some("-cl-kernel-arg-info");
-        let unoptimised =
-            (self.device.quirks.cannot_run_optimised_code).then_some("-cl-opt-disable");
+        let quirks = &self.device.quirks;
+        // The macros are for `gpu_std.h`.
+        let for_quirks = [
+            quirks
+                .cannot_run_optimised_code
+                .then_some("-cl-opt-disable"),
+            quirks
+                .lacks_sub_group_symbols
+                .then_some("-DGPU_NO_SUB_GROUPS"),
+            quirks.scales_layers.then_some("-DGPU_SCALES_LAYERS"),
+        ];
         let line = arg_info
             .into_iter()
-            .chain(unoptimised)
+            .chain(for_quirks.into_iter().flatten())
             .chain(options.iter().map(String::as_str))
             .collect::<Vec<_>>()
             .join(" ");

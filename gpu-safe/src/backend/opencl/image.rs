@@ -181,6 +181,10 @@ impl Images for ClContext {
         linear.has_no_gaps(extent) && !is_misplaced
     }
 
+    fn copies_only_first_layer(&self) -> bool {
+        self.device.quirks.copies_only_first_layer
+    }
+
     fn sampler_argument(&self, sampler: Sampler) -> Result<&[u8]> {
         let addressing = match sampler.addressing {
             Addressing::Clamp => CL_ADDRESS_CLAMP_TO_EDGE,

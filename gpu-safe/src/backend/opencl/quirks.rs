@@ -69,6 +69,9 @@ quirks! {
     /// Its optimiser writes instructions that its interpreter lacks, and then it crashes. Seen on
     /// Oclgrind 21.10.
     cannot_run_optimised_code: Some((Oclgrind, _)),
+    /// It refuses a copy between a buffer and an array of images of one axis, unless that is of the first
+    /// layer alone. Seen on NVIDIA 580.
+    copies_only_first_layer: Some((Nvidia, _)),
     /// A kernel with no local memory is said to have one byte. Seen on NVIDIA 580.
     counts_a_spare_local_byte: Some((Nvidia, _)),
     /// A fill counts its patterns from the buffer's start in an `int`, and past that it faults or
@@ -83,8 +86,9 @@ quirks! {
     /// It can crash if a sub-buffer is deleted while a thread launches a kernel, and PoCL's own
     /// threads delete them. Seen on NVIDIA 580 and PoCL 7.1.
     crashes_on_sub_buffers: Some((Nvidia, _) | (Pocl, 7..)),
-    /// Its kernels write nothing to an image of one 16-bit float. Seen on PoCL 3.1, and not on 6.0.
-    drops_writes_of_one_half: Some((Pocl, ..6)),
+    /// Its kernels write nothing to an image of one 16-bit float. Seen on PoCL 3.1 and 6.0, and not on
+    /// 7.1.
+    drops_writes_of_one_half: Some((Pocl, ..7)),
     /// `clFinish` doesn't wait for what an earlier `clFlush` has sent. Seen on rusticl 22.3.
     finishes_early: Some((Rusticl, _)),
     /// It refuses callbacks. Seen under Wine 10, which passes on the host driver's name, so a
@@ -98,6 +102,9 @@ quirks! {
     ignores_line_markers: Some((Nvidia | Oclgrind, _)),
     /// Two threads must not be inside it at once. Seen on Oclgrind 21.10.
     is_not_thread_safe: Some((Oclgrind, _)),
+    /// A kernel that reduces over a sub-group can lack a symbol, and the driver then aborts. Seen on
+    /// PoCL 6.0, and not on 7.1.
+    lacks_sub_group_symbols: Some((Pocl, 4..7)),
     /// Once a program's binary has been asked for, its variables don't get their initial values.
     /// Seen on PoCL 6.0 and 7.1. PoCL 3.1 has no such variables.
     loses_initial_values: Some((Pocl, 4..)),
@@ -108,6 +115,9 @@ quirks! {
     /// name. Seen on PoCL 3.1.
     renames_kernels: Some((Pocl, _)),
 
+    /// With a normalised sampler, it multiplies a layer's number by the number of layers. Seen on PoCL 3.1,
+    /// and not on 6.0.
+    scales_layers: Some((Pocl, ..6)),
     /// In a copy from an image, it multiplies the buffer's offset by the size of a texel. Seen on
     /// rusticl 25.0, and not on 22.3.
     scales_offsets_of_image_copies: Some((Rusticl, 23..)),

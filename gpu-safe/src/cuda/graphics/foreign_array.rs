@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use gpu_sys::cuda::{CUDA_ARRAY3D_DESCRIPTOR_v2, CUDA_ARRAY3D_LAYERED, CUarray, CUarray_format};
+use gpu_sys::cuda::{CUDA_ARRAY3D_DESCRIPTOR_v2, CUarray, CUarray_format};
 
 use super::Texel;
 use crate::backend::ImageFormat;
@@ -27,12 +27,9 @@ pub(super) unsafe fn adopt_array<T: Texel>(
     // SAFETY: the caller vouches for the array, and the pointer is to a local.
     (owner.cuda).call(|cu| unsafe { cu.cuArray3DGetDescriptor_v2(&mut found, array) })?;
     ensure_format::<T>(what, found.Format, found.NumChannels)?;
-    let is_layered = found.Flags & CUDA_ARRAY3D_LAYERED != 0;
     let layout = match [found.Width, found.Height, found.Depth] {
         [width, 0, 0] => ImageLayout::from([width]),
         [width, height, 0] => [width, height].into(),
-        [width, 0, layers] if is_layered => ImageLayout::from([width]).layers(layers),
-        [width, height, layers] if is_layered => ImageLayout::from([width, height]).layers(layers),
         [width, height, depth] => [width, height.max(1), depth].into(),
     };
     let description = layout.normalized(normalized).describe::<T>()?;

@@ -11,11 +11,9 @@ use super::Texel;
 use super::foreign_array::adopt_array;
 use super::gl_resource::GlResource;
 use crate::backend::cuda::{DriverObject, place_at};
-use crate::error::{Result, ensure};
+use crate::error::Result;
 use crate::memory::{Release, byte_size, ensure_aligned};
 use crate::{Buffer, BufferOptions, Context, Image, SliceMut, Stream};
-
-const GL_TEXTURE_CUBE_MAP: u32 = 0x8513;
 
 /// An OpenGL buffer object that CUDA can use where it is. It needs [`Feature::OpenGl`](crate::Feature::OpenGl).
 ///
@@ -123,22 +121,17 @@ impl GlBuffer {
 
 impl GlTexture {
     /// Registers the object with this name, for reading and writing. `target` is `GL_TEXTURE_2D`,
-    /// `GL_TEXTURE_RECTANGLE`, `GL_TEXTURE_3D`, `GL_TEXTURE_2D_ARRAY` or `GL_RENDERBUFFER`, and its format has
-    /// one, two or four channels.
+    /// `GL_TEXTURE_RECTANGLE`, `GL_TEXTURE_3D`, `GL_TEXTURE_2D_ARRAY`, `GL_TEXTURE_CUBE_MAP` or
+    /// `GL_RENDERBUFFER`, and its format has one, two or four channels.
     ///
     /// # Errors
     ///
-    /// As for [`GlBuffer::register`], and [`Unsupported`](crate::ErrorKind::Unsupported) for a cube map.
+    /// As for [`GlBuffer::register`].
     ///
     /// # Safety
     ///
     /// As for [`GlBuffer::register`]. No closure of [`map`](Self::map) moves its image out, as `mem::swap` would.
     pub unsafe fn register(context: &Context, target: u32, name: u32) -> Result<Self> {
-        ensure!(
-            target != GL_TEXTURE_CUBE_MAP,
-            Unsupported,
-            "an Image can't be a cube map: use an array of layers"
-        );
         let flags = CUgraphicsRegisterFlags::CU_GRAPHICS_REGISTER_FLAGS_SURFACE_LDST.0;
         // SAFETY: the driver looks the name up, and writes a new resource.
         let resource = unsafe {
@@ -159,7 +152,7 @@ impl GlTexture {
         Self { normalized, ..self }
     }
 
-    /// As [`GlBuffer::map`], with its first mipmap level as an image.
+    /// As [`GlBuffer::map`], with its first mipmap level as an image: of its first layer, if it has several.
     ///
     /// # Errors
     ///
@@ -170,6 +163,21 @@ impl GlTexture {
         stream: &Stream,
         work: impl FnOnce(&mut Image<T>) -> Result<R>,
     ) -> Result<R> {
+        self.map_layer(stream, 0, 0, work)
+    }
+
+    /// As [`map`](Self::map), with one layer or face, at one mipmap level.
+    ///
+    /// # Errors
+    ///
+    /// As for [`map`](Self::map), and [`Driver`](crate::ErrorKind::Driver) if it has no such layer or level.
+    pub fn map_layer<T: Texel, R>(
+        &mut self,
+        stream: &Stream,
+        layer: u32,
+        level: u32,
+        work: impl FnOnce(&mut Image<T>) -> Result<R>,
+    ) -> Result<R> {
         let (mut map, mut array) = (self.resource.map(stream)?, ptr::null_mut());
         let resource = map.resource();
         // SAFETY: the resource is mapped, and the pointer is to a local. The array is the resource's, so there
@@ -178,8 +186,13 @@ impl GlTexture {
             let owner = DriverObject::new(
                 resource.cuda(),
                 |cu| {
-                    cu.cuGraphicsSubResourceGetMappedArray(&mut array, resource.handle(), 0, 0)
-                        .map(|()| array as u64)
+                    cu.cuGraphicsSubResourceGetMappedArray(
+                        &mut array,
+                        resource.handle(),
+                        layer,
+                        level,
+                    )
+                    .map(|()| array as u64)
                 },
                 |_, _| Ok(()),
             )?;

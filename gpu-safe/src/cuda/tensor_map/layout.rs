@@ -55,7 +55,7 @@ impl<const N: usize> TensorLayout<N> {
     }
 
     /// The distance between neighbours along each axis. The first is 1, and the others are multiples of
-    /// 16 bytes.
+    /// 16 bytes that span all of the axis before.
     #[must_use]
     pub fn strides(self, strides: [usize; N]) -> Self {
         Self { strides, ..self }
@@ -85,6 +85,11 @@ impl<const N: usize> TensorLayout<N> {
             InvalidInput,
             "a tensor map's first stride is 1, and the others are multiples of {UNIT_BYTES} bytes below 2^40, not \
              {strides:?} elements of {size}: pad the rows, and give the strides"
+        );
+        ensure!(
+            (1..N).all(|axis| strides[axis] >= strides[axis - 1].saturating_mul(shape[axis - 1])),
+            InvalidInput,
+            "each stride of a tensor map spans all of the axis before it, and {strides:?} don't for {shape:?}"
         );
         let mut steps = shape.iter().zip(strides);
         let last = steps.try_fold(0usize, |at, (len, stride)| {
@@ -143,6 +148,7 @@ mod tests {
         let padded = TensorLayout::new([5, 3], [4, 1]).strides([1, 8]);
         assert_eq!(padded.check_tensor(4, 21).unwrap(), [4, 32]);
         assert!(padded.check_tensor(4, 20).is_err());
+        assert!(padded.strides([1, 4]).check_tensor(4, 100).is_err());
         assert!(
             TensorLayout::new([5, 3], [4, 1])
                 .check_tensor(4, 100)

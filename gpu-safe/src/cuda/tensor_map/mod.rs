@@ -90,7 +90,8 @@ impl<'a> TensorMap<'a> {
     ///
     /// # Errors
     ///
-    /// As for [`for_loads`](Self::for_loads).
+    /// As for [`for_loads`](Self::for_loads), and [`InvalidInput`](crate::ErrorKind::InvalidInput) unless the
+    /// tensor's rows are a multiple of 16 bytes long. A store writes 16 bytes at a time, also past a row's end.
     pub fn for_stores<T: Number, const N: usize>(
         dst: impl Into<SliceMut<'a, T>>,
         layout: TensorLayout<N>,
@@ -108,6 +109,13 @@ impl<'a> TensorMap<'a> {
         let cuda = context.cuda_with_feature(Feature::TensorMaps)?;
         let strides = layout.check_tensor(size, access.span.bytes() / size)?;
         let tile_bytes = layout.check_tile(size, context.device().limits().max_shared_bytes())?;
+        let row_bytes = layout.shape[0] * size;
+        ensure!(
+            !access.write || row_bytes.is_multiple_of(UNIT_BYTES),
+            InvalidInput,
+            "a store writes {UNIT_BYTES} bytes at a time, so it would pass the end of a row of {row_bytes}: make the \
+             padding part of the shape"
+        );
         let (start, mut encoded) = (start_of(access.span)?, CUtensorMap::default());
         let (shape, tile) = (
             layout.shape.map(|len| len as u64),

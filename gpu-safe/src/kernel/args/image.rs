@@ -58,7 +58,7 @@ values! {
 ///     write_imagef(small, at, read_imagef(large, sampler, convert_float2(at) * 2.0f + 1.0f));
 /// }";
 /// let module = context.compile(Source::portable(text))?;
-/// // SAFETY: portable source can read and write an image at any coordinates.
+/// // SAFETY: with `gpu_std.h`, a kernel can read and write an image at any coordinates.
 /// let halve = unsafe { module.kernel::<(OutImage<f32>, InImage<f32>, Sampler)>("halve")? };
 ///
 /// let large = stream.upload_image([2, 2], &[1.0f32, 2.0, 3.0, 6.0])?;
@@ -73,7 +73,7 @@ pub struct InImage<V, const AXES: usize = 2, const LAYERED: bool = false>(Phanto
 /// As [`InImage`], for a `write_only` or `read_write` image, which takes `&mut Image`. In CUDA C++
 /// the parameter is a `cudaSurfaceObject_t`.
 ///
-/// Portable source may write at any coordinates. For the promise of
+/// Portable source that includes `gpu_std.h` may write at any coordinates. For the promise of
 /// [`Module::kernel`](crate::Module::kernel) to hold, OpenCL C must stay inside the image, and CUDA
 /// C++ must use `cudaBoundaryModeZero` or `cudaBoundaryModeClamp`.
 #[derive(Debug)]

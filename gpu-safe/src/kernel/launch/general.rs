@@ -128,7 +128,12 @@ impl Function {
             }
         }
 
-        let must_have_offsets = self.check_overlap(args)?;
+        // OpenCL leaves writes to overlapping sub-buffers undefined, so those go as offsets.
+        let overlaps = self.check_overlap(args)?;
+        let is_inside = |Access { span, .. }| span.memory().is_shared() && span.place().offset != 0;
+        let must_have_offsets = overlaps
+            && !device.info().has_flat_addresses
+            && args.iter().filter_map(access).any(is_inside);
         let is_padded = exact
             && !must_have_offsets
             && grid.gains_from_padding(device, &kernel.info)
@@ -154,15 +159,14 @@ impl Function {
         } else {
             Route::AsItIs
         };
-        if must_have_offsets {
-            ensure!(
-                has_offsets && needed <= allowed,
-                Unsupported,
-                "on {device}, kernel `{}` takes overlapping arguments only if they start where their buffer does",
-                self.name()
-            );
-            geometry.with_offsets = true;
-        }
+        ensure!(
+            !overlaps || needed <= allowed && (has_offsets || !must_have_offsets),
+            Unsupported,
+            "on {device}, kernel `{}` can't take these overlapping arguments where they are: start them where their \
+             buffer does",
+            self.name()
+        );
+        geometry.with_offsets = must_have_offsets;
         if needed > allowed {
             // SAFETY: the caller promises that the kernel is sound with these arguments.
             return unsafe { self.launch_through_temporaries(stream, grid, args, allowed) };
@@ -191,11 +195,9 @@ impl Function {
         })
     }
 
-    /// Refuses arguments that overlap, unless the kernel allows that. True if they must then reach it as
-    /// whole buffers and offsets, because OpenCL leaves writes to overlapping sub-buffers undefined.
+    /// Whether arguments overlap, which is an error unless the kernel allows it.
     fn check_overlap(&self, args: &[Lowered<'_>]) -> Result<bool> {
-        let mut accesses = args.iter().filter_map(access);
-        if !has_conflict(accesses.clone()) {
+        if !has_conflict(args.iter().filter_map(access)) {
             return Ok(false);
         }
         ensure!(
@@ -205,8 +207,7 @@ impl Function {
              that are apart, or see allow_overlap",
             self.name()
         );
-        let is_inside = |Access { span, .. }| span.memory().is_shared() && span.place().offset != 0;
-        Ok(!self.module().context().device().info().has_flat_addresses && accesses.any(is_inside))
+        Ok(true)
     }
 
     /// The value for the parameter with this index. Errors call it argument `number`.

@@ -5,7 +5,8 @@ use crate::device::Device;
 use crate::error::Result;
 use crate::kernel::args::lower::{Lowered, Value};
 use crate::kernel::{Function, Grid, Module};
-use crate::memory::{Access, BufferOptions, Span};
+use crate::memory::{Access, BufferOptions, Memory, Span};
+use crate::order::Mode;
 use crate::stream::Stream;
 
 /// OpenCL C may count on a buffer being aligned for any type, of which `long16` is the largest.
@@ -90,16 +91,22 @@ impl Function {
         args: &[Lowered<'_>],
         allowed: Route,
     ) -> Result<()> {
+        // Other owners must not write a shared buffer between its copies, so it is claimed throughout. The
+        // kernel then gets a copy of every shared argument, since a command can't wait inside that claim.
+        let is_eager = stream.recording().is_none();
+        let is_claimed = |access: &Access<'_>| is_eager && access.span.memory().is_shared();
         let (mut copies, mut parameter) = (Vec::new(), 0);
         for (at, argument) in args.iter().enumerate() {
             if let Value::Memory(original) = argument.value
-                && self.route(parameter, argument, original.span) > allowed
+                && (self.route(parameter, argument, original.span) > allowed
+                    || is_claimed(&original))
             {
                 stream.validate_access(original)?;
-                let copy = stream.allocate(original.span.bytes(), BufferOptions::new())?;
-                // Also for an output, which the kernel may read, or write only in part.
-                stream.copy_bytes(Span::whole(&copy), original.span)?;
-                copies.push((at, original, copy));
+                copies.push((
+                    at,
+                    original,
+                    stream.allocate(original.span.bytes(), BufferOptions::new())?,
+                ));
             }
             parameter += 1 + usize::from(argument.length.is_some());
         }
@@ -110,10 +117,31 @@ impl Function {
                 ..*original
             });
         }
-        // SAFETY: each copy has the length and the contents of what it stands for.
-        unsafe { self.launch_lowered(stream, grid, &args)? };
-        let mut outputs = copies.iter().filter(|(_, original, _)| original.write);
-        outputs
-            .try_for_each(|(_, original, copy)| stream.copy_bytes(original.span, Span::whole(copy)))
+        let transfer =
+            |original: Access<'_>, copy: &Memory| match (is_claimed(&original), original.write) {
+                (true, _) => stream.copy_inside_claim(original, Span::whole(copy)),
+                (false, true) => stream.copy_bytes(original.span, Span::whole(copy)),
+                (false, false) => stream.copy_bytes(Span::whole(copy), original.span),
+            };
+        let run = || {
+            // Also for an output, which the kernel may read, or write only in part.
+            copies
+                .iter()
+                .try_for_each(|(_, original, copy)| transfer(original.span.read(), copy))?;
+            // SAFETY: each copy has the length and the contents of what it stands for.
+            unsafe { self.launch_lowered(stream, grid, &args)? };
+            let mut outputs = copies.iter().filter(|(_, original, _)| original.write);
+            outputs.try_for_each(|(_, original, copy)| transfer(*original, copy))
+        };
+        let claimed: Vec<_> = copies
+            .iter()
+            .map(|(_, original, _)| *original)
+            .filter(is_claimed)
+            .collect();
+        if claimed.is_empty() {
+            run()
+        } else {
+            stream.submit(&claimed, Mode::Nesting, |_| run())
+        }
     }
 }

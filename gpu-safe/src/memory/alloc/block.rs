@@ -320,6 +320,10 @@ impl Block {
         lock(&self.callbacks).push(callback);
     }
 
+    pub(in crate::memory) fn take_callbacks(&self) -> Vec<Callback> {
+        std::mem::take(&mut lock(&self.callbacks))
+    }
+
     #[inline]
     fn is_reusable(&self) -> bool {
         !self.release_awaited.load(Ordering::Relaxed)

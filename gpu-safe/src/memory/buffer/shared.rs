@@ -26,8 +26,8 @@ use crate::memory::{Buffer, BufferId, Memory, Slice, SliceMut, Span};
 ///   too, unless its kernel [allows that](crate::Kernel::allow_overlap). Copies, reductions and matrix
 ///   products work as if they had read their sources first.
 ///
-/// A launch, or a fill or copy of up to 1 GiB, is one command. Other calls may be several, and another
-/// thread's command may come between those.
+/// A launch is one step against other threads. So is a `reduce_into`, or a fill or copy of up to 1 GiB, whose
+/// source doesn't overlap its destination. Another thread's command may come in the middle of other calls.
 ///
 /// ```
 /// use gpu_safe::{ReduceOp, SharedBuffer};

@@ -201,12 +201,17 @@ impl Memory {
         self.bytes = bytes;
     }
 
-    /// Exchanges the bytes of two buffers, which keep their identities and options. Neither is a
+    /// Exchanges the bytes of two buffers, which keep their identities and options. `self` keeps its callbacks too. Neither is a
     /// temporary.
     pub(crate) fn swap_blocks(&mut self, other: &mut Self) {
         std::mem::swap(&mut self.block, &mut other.block);
         std::mem::swap(&mut self.bytes, &mut other.bytes);
         std::mem::swap(&mut self.origin, &mut other.origin);
+        if let (Some(new), Some(old)) = (&self.block, &other.block) {
+            old.take_callbacks()
+                .into_iter()
+                .for_each(|callback| new.on_release(callback));
+        }
     }
 
     #[inline]

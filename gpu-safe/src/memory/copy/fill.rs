@@ -5,7 +5,7 @@ use bytemuck::Pod;
 use crate::backend::{Pattern, Transfer};
 use crate::error::Result;
 use crate::memory::submit::MAX_BYTES_PER_COMMAND;
-use crate::memory::{Span, Writable};
+use crate::memory::{BufferOptions, Span, Writable};
 use crate::stream::Stream;
 
 /// Drivers store one pattern at a time, so a short one is repeated to the longest of these that
@@ -57,6 +57,12 @@ impl Stream {
     }
 
     fn fill_by_doubling(&self, dst: Span<'_>, unit: &[u8]) -> Result<()> {
+        // Doubling reads what it has filled, which another owner may have written since.
+        if dst.memory().is_shared() {
+            let filled = self.allocate(dst.bytes(), BufferOptions::new())?;
+            self.fill_by_doubling(Span::whole(&filled), unit)?;
+            return self.copy_bytes(dst, Span::whole(&filled));
+        }
         let seed = unit.repeat(dst.bytes().min(SEED_BYTES).div_ceil(unit.len()));
         self.write_bytes(dst.part(0, seed.len()), &seed)?;
         let mut filled = seed.len();

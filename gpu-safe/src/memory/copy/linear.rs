@@ -6,7 +6,7 @@ use crate::backend::{Address, Transfer};
 use crate::error::Result;
 use crate::memory::buffer::span::ensure_same_length;
 use crate::memory::submit::MAX_BYTES_PER_COMMAND;
-use crate::memory::{Readable, Span, Writable};
+use crate::memory::{Access, BufferOptions, Readable, Span, Writable};
 use crate::order::Mode;
 use crate::stream::Stream;
 
@@ -51,6 +51,26 @@ impl Stream {
                 };
                 self.transfer_on_device(&[dst.write(), src.read()], copy)
             })
+    }
+
+    /// A copy inside a command that has claimed `claimed`: to those bytes if that is a write, and otherwise
+    /// from them. `other` is as long, and is a temporary of the caller's.
+    pub(crate) fn copy_inside_claim(&self, claimed: Access<'_>, other: Span<'_>) -> Result<()> {
+        let mut pieces =
+            (claimed.span.chunks(MAX_BYTES_PER_COMMAND)).zip(other.chunks(MAX_BYTES_PER_COMMAND));
+        pieces.try_for_each(|(piece, span)| {
+            let (dst, src) = if claimed.write {
+                (piece, span)
+            } else {
+                (span, piece)
+            };
+            let [dst, src] = [dst, src].map(|end| Address::Device(end.place()));
+            let (bytes, write) = (span.bytes(), !claimed.write);
+            self.transfer_on_device(
+                &[Access { span, write }],
+                Transfer::Copy { dst, src, bytes },
+            )
+        })
     }
 
     /// Copies `src`, which may be of another context, device or driver, to `dst`.
@@ -123,6 +143,12 @@ impl Stream {
                     from.read_bytes(bounce, src)?;
                     self.write_bytes(dst, bounce)
                 });
+        }
+        // The write below is inside a loan, where it could not wait for another thread's loan of `dst`.
+        if dst.memory().is_shared() {
+            let arrived = self.allocate(dst.bytes(), BufferOptions::new())?;
+            self.copy_bytes_across(Span::whole(&arrived), from, src)?;
+            return self.copy_bytes(dst, Span::whole(&arrived));
         }
         // The source's history can log only streams of its own context, so the read is logged on
         // `theirs`. The copy waits for that stream, and that stream then waits for the copy.

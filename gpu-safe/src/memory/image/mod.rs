@@ -2,6 +2,7 @@
 
 mod create;
 mod fill;
+mod layers;
 pub(super) mod layout;
 pub(super) mod owned;
 pub(super) mod texel;

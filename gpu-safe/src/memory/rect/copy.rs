@@ -249,6 +249,9 @@ impl Stream {
         else {
             return Ok(());
         };
+        if self.copy_layer_by_layer(size, (dst, to), (src, from))? {
+            return Ok(());
+        }
         let is_beyond_driver = |transfer: &Transfer| match transfer {
             Transfer::Rect { dst, src, extent } if dst.in_image.or(src.in_image).is_some() => {
                 !self.timeline().backend().can_copy_image(dst, src, *extent)

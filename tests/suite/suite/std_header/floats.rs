@@ -8,6 +8,7 @@ cases! {
     floats_compute_as_on_the_host,
     doubles_compute_as_on_the_host,
     halves_are_widened_exactly_and_narrowed_to_the_nearest,
+    a_vector_whose_length_overflows_is_normalised,
     the_header_is_only_for_portable_source_and_yields_to_the_users,
 }
 
@@ -124,6 +125,37 @@ where
     Ok(())
 }
 
+fn a_vector_whose_length_overflows_is_normalised(rig: &Rig) -> Outcome {
+    let text = "#include <gpu_std.h>
+        KERNEL void k(OUT(float, x)) { u64 i = global_id(0); if (i < x_len / 2) vstore2(normalize(vload2(i, x)), i, x); }";
+    // SAFETY: the kernel tests its index.
+    let kernel = unsafe {
+        rig.context
+            .compile(Source::portable(text))?
+            .kernel::<(Out<f32>,)>("k")?
+    };
+    let mut x = rig
+        .stream
+        .upload(&[2.4e38, -3.2e38, 5.0, f32::NEG_INFINITY])?;
+    kernel.launch(&rig.stream, 2, (&mut x,))?;
+    let found = rig.stream.download(&x)?;
+    let is_near = |(found, expected): (&f32, f32)| (found - expected).abs() < 1e-5;
+    // Some OpenCL drivers make NaN of an infinite lane.
+    let checked = if rig.device.api() == gpu_safe::Api::Cuda {
+        4
+    } else {
+        2
+    };
+    assert!(
+        found[..checked]
+            .iter()
+            .zip([0.6, -0.8, 0.0, -1.0])
+            .all(is_near),
+        "{found:?}"
+    );
+    Ok(())
+}
+
 fn halves_are_widened_exactly_and_narrowed_to_the_nearest(rig: &Rig) -> Outcome {
     check_narrow(rig, "half", f16::from_f32)?;
     check_narrow(rig, "bf16", bf16::from_f32)
@@ -145,7 +177,8 @@ fn check_narrow<T: Pod + Into<f32>>(rig: &Rig, name: &str, narrow: fn(f32) -> T)
         let is_flushed = found == 0.0 && of.is_subnormal();
         assert!(
             is_same || is_flushed,
-            "{name} of {of:e}: {found:e}, not {expected:e}"
+            "{name} of {of:e} ({:#x}): {found:e}, not {expected:e}",
+            of.to_bits()
         );
     };
     let all: Vec<T> = (0..=u16::MAX)

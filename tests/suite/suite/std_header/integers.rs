@@ -35,6 +35,10 @@ fn check<T: Pod + Into<i128>>(rig: &Rig, name: &str, other_sign: &str) -> Outcom
     let lowest = if is_signed { -highest - 1 } else { 0 };
     let source = with_widths(include_str!("integers.gpu"))
         .define("NAME", name)
+        .define(
+            "HAS_SCALAR_BOUNDS",
+            u8::from(!rig.device.driver().contains("Oclgrind")),
+        )
         .define("OTHER_SIGN", other_sign)
         .define("LANE", std::any::type_name::<T>());
     let module = rig.context.compile(source)?;
@@ -119,8 +123,8 @@ fn check<T: Pod + Into<i128>>(rig: &Rig, name: &str, other_sign: &str) -> Outcom
         .map(|(a, b)| *a as f32 * 1.5 + *b as f32 / 4.0)
         .collect();
     floats[..8].copy_from_slice(&[
-        // Intel's runtime and rusticl 22 don't make zero of a NaN.
-        if rig.needs_gpu().is_ok() {
+        // Several OpenCL drivers don't make zero of a NaN.
+        if rig.device.api() == gpu_safe::Api::Cuda {
             f32::NAN
         } else {
             0.0
