@@ -252,7 +252,7 @@ impl History {
         used: Use<'_>,
         is_nested: bool,
         timeline: &Timeline,
-    ) -> Result<Option<Vec<(Arc<Timeline>, Epoch)>>> {
+    ) -> Result<Option<Dependencies>> {
         let mut state = lock(&self.state);
         if state.claims.must_wait(&[used], is_nested, timeline)? {
             return Ok(None);
@@ -261,10 +261,10 @@ impl History {
         state.claims.add(used, Holder::Map);
         self.count_maps(&state);
         self.written.fetch_or(used.write, Ordering::Relaxed);
-        let mut work = Vec::new();
-        let note = |other: &Arc<Timeline>, epoch| work.push((other.clone(), epoch));
+        let mut found = Dependencies::default();
+        let note = |other: &Arc<Timeline>, epoch| found.work.push((other.clone(), epoch));
         (state.log).for_each_conflict(NO_USER, &used.range(), used.write, |_, _| false, note);
-        Ok(Some(work))
+        Ok(Some(found))
     }
 
     /// Step 1 of an unmap: hands the map's claim to `holder`, so that no other command comes

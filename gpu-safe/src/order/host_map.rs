@@ -15,7 +15,7 @@ impl Use<'_> {
                 .history
                 .try_claim_for_host(self, is_nested(), timeline)?
             {
-                Some(work) => break work,
+                Some(found) => break found.work,
                 None => self.history.wait_for_claims(&[self], is_nested(), timeline),
             }
         };

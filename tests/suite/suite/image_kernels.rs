@@ -68,7 +68,8 @@ impl<'a, V: ImageValue + Pod> Kernels<'a, V> {
         let (points, values) = (stream.upload(points)?, stream.upload(values)?);
         let args = (image, &points, len as u64, &values, len as u64);
         // SAFETY: as in `gather`.
-        Ok(unsafe { self.1.function("scatter")?.launch(stream, len, args)? })
+        unsafe { self.1.function("scatter")?.launch(stream, len, args)? };
+        Ok(())
     }
 
     fn sample<T: Texel>(
@@ -444,9 +445,9 @@ fn existing_cuda_kernels_take_textures_and_surfaces(rig: &Rig) -> Outcome {
     let from = stream.upload_image(ImageLayout::from([2, 1]).normalized(true), &[0u8, 255])?;
     let mut to: Image<f32> = gpu_safe::cuda::Array::zeros(stream, [2, 1])?.into();
     let linear = from.cuda_texture(Sampler::new().filter(Filter::Linear))?;
-    // SAFETY: the driver has just made the binary.
     for module in [
         rig.context
+            // SAFETY: the driver has just made the binary.
             .compile(unsafe { Source::binary(module.binary()?) })?,
         module,
     ] {

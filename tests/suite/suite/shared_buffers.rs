@@ -107,8 +107,8 @@ fn no_update_is_lost_where_a_launch_copies_its_slices(rig: &Rig) -> Outcome {
         (0..turns).try_for_each(|_| add.launch(&stream, 1, (&sums, &ones)))
     })?;
     assert_eq!(rig.stream.download(&sums)?, [[2 * turns; 4]]);
-    // SAFETY: no value that the kernel reads changes which elements it touches.
     assert_fails!(
+        // SAFETY: no value that the kernel reads changes which elements it touches.
         unsafe { add.allow_overlap() }.launch(&rig.stream, 1, (&sums, &sums)),
         Unsupported,
         "overlapping"

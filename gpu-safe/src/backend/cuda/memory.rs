@@ -150,8 +150,8 @@ impl Allocator for CudaContext {
             context: self,
             on_release: None,
         };
-        // SAFETY: the pages were just registered as mapped, and the other pointer is to a local.
         (shared.context)
+            // SAFETY: the pages were just registered as mapped, and the other pointer is to a local.
             .call(|cu| unsafe { cu.cuMemHostGetDevicePointer_v2(&mut address, host, 0) })?;
         shared.on_release = Some(on_release);
         let allocation = Allocation {

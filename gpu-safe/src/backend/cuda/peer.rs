@@ -78,8 +78,8 @@ impl Peers for CudaContext {
             return Ok(());
         }
         if let Some(peer) = as_cuda(&**other).filter(|peer| peer.handle() != self.handle()) {
-            // SAFETY: `peer` keeps its context alive.
             self.call(
+                // SAFETY: `peer` keeps its context alive.
                 |cu| match unsafe { cu.cuCtxEnablePeerAccess(peer.handle(), 0) } {
                     Err(error)
                         if has_status(error, CUresult::CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) =>

@@ -33,8 +33,8 @@ impl ClContext {
         let buffer = self.call(|cl| unsafe {
             cl.clCreateBuffer(self.handle(), flags, bytes, start.as_ptr().cast())
         });
-        // SAFETY: nothing has the memory.
         let buffer = buffer.inspect_err(|_| {
+            // SAFETY: nothing has the memory.
             log_failure("free memory", unsafe { self.free_shared_virtual(start) })
         })?;
         Ok(Allocation {
