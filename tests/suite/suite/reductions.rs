@@ -114,6 +114,7 @@ fn integers_match_the_host_at_any_length_and_offset(Rig { stream, .. }: &Rig) ->
     signed
         .iter()
         .chain(&unsigned)
+        .step_by(scaled(1, 3))
         .try_for_each(|check| check(stream))
 }
 

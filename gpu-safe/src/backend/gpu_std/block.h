@@ -66,6 +66,7 @@ GPU_SHUFFLE(gpu_from_below, "shfl.sync.up.b32 %0, %0, %1, 0, -1;")
 #define GPU_JOIN_GROUP(reduce) u32 group = thread, groups = threads; bool leads = true;
 #endif
 
+// Every thread joins the last 16 slots for itself. PoCL 3.1 can lose that step if one thread does it for all.
 #define GPU_REDUCE(name, T, as_T, bits, join, neutral, reduce) GPU_FUNCTION T name(LOCAL u64* scratch, T value) { \
     LOCAL T* slots = (LOCAL T*)scratch; \
     u32 thread = gpu_thread(), threads = gpu_threads(); \
@@ -80,9 +81,8 @@ GPU_SHUFFLE(gpu_from_below, "shfl.sync.up.b32 %0, %0, %1, 0, -1;")
     u32 used = min(groups, GPU_SLOTS); \
     if (thread < 16) for (u32 i = thread + 16; i < used; i += 16) slots[thread] = join(slots[thread], slots[i]); \
     sync_block(); \
-    if (thread == 0) for (u32 i = 1; i < min(used, 16u); i++) slots[0] = join(slots[0], slots[i]); \
-    sync_block(); \
     value = slots[0]; \
+    for (u32 i = 1; i < min(used, 16u); i++) value = join(value, slots[i]); \
     sync_block(); \
     return value; \
 }
