@@ -195,7 +195,10 @@ impl DeviceQuery {
 
         let has_images = version >= (1, 2) && self.value(CL_DEVICE_IMAGE_SUPPORT) == Ok(CL_TRUE);
         features.extend(has_images.then_some(Feature::Images));
-        let svm = match version >= (2, 0) && self.cl.raw().clSVMAlloc.is_some() {
+        let svm = match version >= (2, 0)
+            && !quirks.crashes_on_shared_virtual_memory
+            && self.cl.raw().clSVMAlloc.is_some()
+        {
             true => self
                 .value::<cl_device_svm_capabilities>(CL_DEVICE_SVM_CAPABILITIES)
                 .unwrap_or(0),

@@ -83,6 +83,9 @@ quirks! {
     /// Its threads go on compiling and running queued work while the process destroys LLVM. Seen on
     /// PoCL 3.1.
     crashes_at_exit: Some((Pocl, _)),
+    /// It crashes when many threads make, use and free buffers over shared virtual memory. Seen on
+    /// NVIDIA 580, in the soak; the call that causes it is not known.
+    crashes_on_shared_virtual_memory: Some((Nvidia, _)),
     /// It can crash if a sub-buffer is deleted while a thread launches a kernel, and PoCL's own
     /// threads delete them. Seen on NVIDIA 580 and PoCL 7.1.
     crashes_on_sub_buffers: Some((Nvidia, _) | (Pocl, 7..)),
@@ -116,8 +119,8 @@ quirks! {
     renames_kernels: Some((Pocl, _)),
 
     /// With a normalised sampler, it multiplies a layer's number by the number of layers. Seen on PoCL 3.1,
-    /// and not on 6.0.
-    scales_layers: Some((Pocl, ..6)),
+    /// and not on 5.0.
+    scales_layers: Some((Pocl, ..5)),
     /// In a copy from an image, it multiplies the buffer's offset by the size of a texel. Seen on
     /// rusticl 25.0, and not on 22.3.
     scales_offsets_of_image_copies: Some((Rusticl, 23..)),

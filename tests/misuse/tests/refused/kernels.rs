@@ -57,7 +57,7 @@ refused! {
         { |k: Kernel<(OutImage<f32>, InImage<f32>)>, mut image: Image<f32>| k.launch(&stream, 1, (&mut image, &image)); }
         { |k: Kernel<(OutImage<f32>, InImage<f32>)>, mut a: Image<f32>, b: Image<f32>| k.launch(&stream, 1, (&mut a, &b)); }
 
-    an_image_of_three_channels: "E0277", "one, two or four",
+    an_image_of_three_channels: "E0277", "Texel",
         { stream.zeroed_image::<[u8; 3]>([1, 1])?; }
         { stream.zeroed_image::<[u8; 4]>([1, 1])?; }
 
