@@ -14,7 +14,7 @@ impl Context {
     ///
     /// # Errors
     ///
-    /// [`InvalidInput`](ErrorKind::InvalidInput) if `layout` has layers and three axes.
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if `layout` has layers and three axes.
     ///
     /// # Examples
     ///
@@ -65,10 +65,10 @@ impl Stream {
     ///
     /// # Errors
     ///
-    /// [`Unsupported`](ErrorKind::Unsupported) without [`Feature::Images`], or if the device lacks
-    /// [the format](Context::image_formats); [`InvalidInput`](ErrorKind::InvalidInput) if an axis is
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) without [`Feature::Images`], or if the device lacks
+    /// [the format](Context::image_formats); [`InvalidInput`](crate::ErrorKind::InvalidInput) if an axis is
     /// empty or longer than the device allows, or `layout` is not possible for `T`;
-    /// [`OutOfMemory`](ErrorKind::OutOfMemory) if the image does not fit.
+    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the image does not fit.
     #[doc(alias = "cuArray3DCreate", alias = "clCreateImage")]
     pub fn zeroed_image<T: Texel>(&self, layout: impl Into<ImageLayout>) -> Result<Image<T>> {
         let mut image = self.cleared_image(layout.into().describe::<T>()?)?;
@@ -84,7 +84,7 @@ impl Stream {
     ///
     /// # Errors
     ///
-    /// As for [`zeroed_image`](Self::zeroed_image), and [`InvalidInput`](ErrorKind::InvalidInput)
+    /// As for [`zeroed_image`](Self::zeroed_image), and [`InvalidInput`](crate::ErrorKind::InvalidInput)
     /// unless `host` has as many texels as `layout`.
     pub fn upload_image<T: Texel>(
         &self,
@@ -115,7 +115,7 @@ impl Stream {
     ///
     /// # Errors
     ///
-    /// As for [`read_rect`](Self::read_rect), and [`OutOfMemory`](ErrorKind::OutOfMemory) if the host
+    /// As for [`read_rect`](Self::read_rect), and [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the host
     /// has no room for them.
     pub fn download_image<T: Texel>(&self, image: &Image<T>) -> Result<Vec<T>> {
         let (all, bytes) = (image.rect(), image.bytes().bytes());
