@@ -32,6 +32,7 @@ mod growable;
 mod growth;
 mod heap;
 mod host_buffers;
+mod image_arguments;
 mod image_kernels;
 mod images;
 mod includes;
@@ -189,6 +190,7 @@ fn main() -> std::process::ExitCode {
         std_header::floats::CASES,
         std_header::threads::CASES,
         images::CASES,
+        image_arguments::CASES,
         image_kernels::CASES,
         arrays::CASES,
         textures::CASES,
