@@ -71,6 +71,19 @@ fn needs_device_runtime(error: &Error) -> bool {
     error.log().is_some_and(names)
 }
 
+/// Refuses a link whose log has an error, although the linker reported success. Driver 580 can do
+/// that for an undefined function, and then loads a cubin that calls nothing in its place.
+fn ensure_no_logged_error((cubin, log): (Vec<u8>, String)) -> Result<(Vec<u8>, String)> {
+    let is_error = |line: &str| {
+        let severity = line.split_once(" : ").map(|(before, _)| before.trim_end());
+        matches!(severity, Some("error" | "fatal"))
+    };
+    match log.lines().any(is_error) {
+        true => Err(error!(Build, "the linker has logged an error").with_log(log)),
+        false => Ok((cubin, log)),
+    }
+}
+
 /// The kernels of PTX that are neither `.visible` nor `.weak`.
 fn local_kernels(ptx: &str) -> impl Iterator<Item = String> {
     ptx.lines().filter_map(|line| {
@@ -218,7 +231,8 @@ impl Link {
             .and_then(|toolkit| Some((toolkit, toolkit::linker_of(toolkit)?)))
         else {
             // SAFETY: each object is as its type promises.
-            return unsafe { driver::link(context, &self.objects) };
+            return unsafe { driver::link(context, &self.objects) }
+                .and_then(ensure_no_logged_error);
         };
         self.tools.push(linker.path().to_owned());
         // An option may have asked for a variant of the card's architecture, such as `sm_90a`.
@@ -227,6 +241,7 @@ impl Link {
         let architecture = variants.max_by_key(|it| it.len()).unwrap_or(&card);
         // SAFETY: each object is as its type promises.
         unsafe { toolkit::link(linker, architecture, &self.objects) }
+            .and_then(ensure_no_logged_error)
     }
 
     fn add_device_runtime(&mut self, context: &CudaContext, cause: Error) -> Result<()> {
@@ -260,4 +275,18 @@ fn merge_kernels(listed: Vec<KernelInfo>, unlisted: Vec<KernelInfo>) -> Vec<Kern
         kernel.name.clone_from(&kernel.symbol);
     }
     kernels
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_logged_error_fails_the_link_and_a_warning_does_not() {
+        let outcome = |log: &str| ensure_no_logged_error((vec![1], log.to_owned()));
+        let log = "info    : 0 bytes gmem\nerror   : Undefined reference to 'triple' in 'a.ptx'";
+        let error = outcome(log).unwrap_err();
+        assert_eq!((error.kind(), error.log()), (ErrorKind::Build, Some(log)));
+        assert!(outcome("warning : Stack size for 'error : k' is not known").is_ok());
+    }
 }
