@@ -180,6 +180,10 @@ pub(crate) struct PackedArguments {
     pub(crate) count: usize,
     pub(crate) values: *const *const std::ffi::c_void,
     pub(crate) sizes: *const usize,
+    /// They are for [`Variant::Offsets`](super::Variant::Offsets), which the entry has adopted: the last
+    /// one has the offset of each buffer.
+    #[cfg_attr(not(feature = "opencl"), allow(dead_code))]
+    pub(crate) with_offsets: bool,
 }
 
 /// One step of a graph.

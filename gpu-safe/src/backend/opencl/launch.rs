@@ -259,16 +259,18 @@ impl Entry for ClEntry {
             threads: [blocks * threads, 1, 1],
             block: [threads, 1, 1],
         };
+        let launcher = match arguments.with_offsets {
+            true => self.hidden(Variant::Offsets)?,
+            false => &self.own,
+        };
         // SAFETY: as in `launch`, and both arrays have `count` items.
         unsafe {
-            self.own
-                .launch((stream, event), &range, iter::empty(), |cl, kernel| {
-                    (0..arguments.count).try_for_each(|index| {
-                        let (size, value) =
-                            (*arguments.sizes.add(index), *arguments.values.add(index));
-                        cl.clSetKernelArg(kernel, index as cl_uint, size, value)
-                    })
+            launcher.launch((stream, event), &range, iter::empty(), |cl, kernel| {
+                (0..arguments.count).try_for_each(|index| {
+                    let (size, value) = (*arguments.sizes.add(index), *arguments.values.add(index));
+                    cl.clSetKernelArg(kernel, index as cl_uint, size, value)
                 })
+            })
         }
     }
 

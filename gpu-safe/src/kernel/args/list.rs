@@ -36,8 +36,9 @@ pub trait Expanded {
     fn push_all<'a>(&'a self, sink: &mut impl Sink<'a>) -> bool;
 }
 
-/// Calls `then` with the arguments that `push_all` gives.
-#[inline]
+/// Calls `then` with the arguments that `push_all` gives. It is not inlined, because a launch calls it
+/// from a `cold` function, which is optimised for size.
+#[inline(never)]
 pub(crate) fn with_list<'a, R>(
     push_all: impl FnOnce(&mut LoweredList<'a>) -> bool,
     then: impl FnOnce(&[Lowered<'a>]) -> R,

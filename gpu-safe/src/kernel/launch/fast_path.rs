@@ -9,9 +9,8 @@ use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
 use super::general::is_permitted;
-use super::slices::is_aligned;
-use crate::backend::Geometry;
-use crate::backend::PackedArguments;
+use super::slices::{is_aligned_for_driver, is_aligned_for_element};
+use crate::backend::{Geometry, PackedArguments, Place};
 use crate::context::Context;
 use crate::error::Result;
 use crate::kernel::args::check::digest;
@@ -22,16 +21,29 @@ use crate::trace::Work;
 
 /// The items of the longest tuple.
 const MAX_ARGUMENTS: usize = 24;
-/// An argument is at most a pointer and a length.
-const MAX_PARAMETERS: usize = 2 * MAX_ARGUMENTS;
+/// An argument is at most a pointer and a length. The slices' offsets may follow them all.
+const MAX_PARAMETERS: usize = 2 * MAX_ARGUMENTS + 1;
+
+/// Runs the general path for a launch that the fast path has declined.
+///
+/// Without `cold` the compiler takes each of the fast path's many checks to fail half of the time.
+/// It then treats the rest of that path as rare, and inlines nothing there.
+#[cold]
+#[inline(never)]
+pub(super) fn fall_back(general_path: impl FnOnce() -> Result<()>) -> Result<()> {
+    general_path()
+}
 
 /// Puts arguments, which are borrowed for `'a`, into the form that drivers take.
 pub(super) struct Packer<'a, 'b> {
     context: &'b Context,
+    /// Whether a slice can be passed as its buffer's handle plus its offset.
+    has_flat_addresses: bool,
     /// Of the arguments so far; see [`digest`].
     types: u64,
     /// The offsets of the slices so far, combined by OR.
-    offsets: usize,
+    offset_bits: usize,
+    has_unchecked: bool,
     /// Some argument is of a shared buffer, and so may overlap another.
     may_overlap: bool,
     count: usize,
@@ -42,34 +54,38 @@ pub(super) struct Packer<'a, 'b> {
     words: *mut [u64; MAX_PARAMETERS],
     use_count: usize,
     uses: &'b mut [MaybeUninit<Use<'a>>; MAX_ARGUMENTS],
+    /// For each use, where it starts in the driver's allocation.
+    offsets: &'b mut [MaybeUninit<u64>; MAX_ARGUMENTS],
 }
 
 impl<'a> Sink<'a> for Packer<'a, '_> {
     /// Adds an argument, or gives false if the launch needs the general path.
     #[inline(always)]
     fn push(&mut self, argument: Lowered<'a>) -> bool {
-        if self.count + 2 > MAX_PARAMETERS || self.use_count == MAX_ARGUMENTS {
+        if self.count + 2 >= MAX_PARAMETERS || self.use_count == MAX_ARGUMENTS {
             return false;
         }
         self.types = digest(self.types, &argument);
+        self.has_unchecked |= argument.unchecked;
         match argument.value {
             Value::Bytes(bytes) => self.push_value(bytes.as_ptr().cast(), bytes.len()),
             Value::Memory(access) => {
-                let (span, device) = (access.span, self.context.device());
-                let is_one_word = size_of::<usize>() == size_of::<u64>()
-                    && (span.is_allocation()
-                        || device.info().has_flat_addresses && is_aligned(&argument, span, device));
-                let Some(used) = access
-                    .to_use()
-                    .filter(|_| is_one_word && is_permitted(self.context, access))
-                else {
+                let Some((used, Place { memory, offset })) = access.to_use_and_place() else {
                     return false;
                 };
+                if size_of::<usize>() != size_of::<u64>()
+                    || !is_aligned_for_element(offset, &argument)
+                    || !is_permitted(self.context, access)
+                {
+                    return false;
+                }
                 self.uses[self.use_count].write(used);
+                self.offsets[self.use_count].write(offset as u64);
                 self.use_count += 1;
-                self.may_overlap |= span.memory().is_shared();
-                self.offsets |= span.place().offset;
-                self.push_word(span.place().memory.0 + span.place().offset as u64);
+                self.may_overlap |= access.span.memory().is_shared();
+                self.offset_bits |= offset;
+                let added = if self.has_flat_addresses { offset } else { 0 };
+                self.push_word(memory.0 + added as u64);
             }
             Value::Object { .. } | Value::Shared { .. } | Value::Sampler(_) => return false,
         }
@@ -138,10 +154,15 @@ impl Function {
         let mut sizes = [MaybeUninit::uninit(); MAX_PARAMETERS];
         let mut words = MaybeUninit::uninit();
         let mut uses = [MaybeUninit::uninit(); MAX_ARGUMENTS];
+        let mut offsets = [MaybeUninit::uninit(); MAX_ARGUMENTS];
+        let device = context.device();
+        let has_flat_addresses = device.info().has_flat_addresses;
         let mut packer = Packer {
             context,
+            has_flat_addresses,
             types: 0,
-            offsets: 0,
+            offset_bits: 0,
+            has_unchecked: false,
             may_overlap: false,
             count: 0,
             values: &mut values,
@@ -149,20 +170,33 @@ impl Function {
             words: words.as_mut_ptr(),
             use_count: 0,
             uses: &mut uses,
+            offsets: &mut offsets,
         };
         // Only an unsafe launch may give `f32` for a `float4*`, whose alignment is then the kernel's.
         if !push_all(&mut packer)
             || accepted.is_some_and(|accepted| {
-                accepted != packer.types || packer.offsets & kernel.alignment_mask != 0
+                accepted != packer.types || packer.offset_bits & kernel.alignment_mask != 0
             })
         {
             return None;
         }
-        let (count, use_count, may_overlap) = (packer.count, packer.use_count, packer.may_overlap);
+        let (offset_bits, use_count) = (packer.offset_bits, packer.use_count);
+        let with_offsets = offset_bits != 0 && !has_flat_addresses;
+        if with_offsets {
+            if packer.has_unchecked || !self.prefers_offsets(offset_bits, threads) {
+                return None;
+            }
+            let first = packer.offsets.as_ptr();
+            packer.push_value(first.cast(), use_count * size_of::<u64>());
+        } else if offset_bits != 0 && !is_aligned_for_driver(offset_bits, device) {
+            return None;
+        }
+        let (count, may_overlap) = (packer.count, packer.may_overlap);
         let arguments = PackedArguments {
             count,
             values: values.as_ptr().cast(),
             sizes: sizes.as_ptr().cast(),
+            with_offsets,
         };
         // SAFETY: the packer has written `use_count` uses.
         let uses =
@@ -171,7 +205,8 @@ impl Function {
             return None;
         }
         // SAFETY: the packer has written `count` values and sizes, which point to the borrowed
-        // arguments and to `words`. The caller promises that the kernel is sound with them.
+        // arguments, to `words` and to `offsets`. The caller promises that the kernel is sound with
+        // them, and the entry point for offsets gives it the same arguments.
         Some(unsafe { self.submit_packed(stream, blocks, threads, &arguments, uses) })
     }
 

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use super::fast_path::fall_back;
 use super::slices::Alignments;
 use crate::backend::{Entry, EntryInfo, Parameter, Variant};
 use crate::error::{Result, ensure, error};
@@ -54,6 +55,8 @@ pub(in crate::kernel) struct Inner {
     pub(in crate::kernel) alignments: Vec<Alignments>,
     /// An offset with none of these bits is aligned for each of `parameters`.
     pub(in crate::kernel) alignment_mask: usize,
+    /// See [`Alignments::offsets_mask`].
+    pub(in crate::kernel) offsets_mask: usize,
     /// The [digest](check::digest) of the last arguments that matched `parameters`.
     accepted: AtomicU64,
     /// For each [`Variant`], whether `entry` has adopted it.
@@ -88,6 +91,10 @@ impl Function {
                     .flatten()
                     .map(|it| Alignments::of(Some(it), &module))
                     .collect(),
+                offsets_mask: Alignments::offsets_mask(
+                    parameters.as_deref().unwrap_or(&[]),
+                    &module,
+                ),
                 entry,
                 name: name.to_owned(),
                 parameters,
@@ -141,13 +148,15 @@ impl Function {
                 |packer| args.push_all(packer),
             )
             .unwrap_or_else(|| {
-                with_list(
-                    |list| args.push_all(list),
-                    |args| {
-                        self.check_arguments(args)?;
-                        self.launch_lowered(stream, grid, args)
-                    },
-                )
+                fall_back(move || {
+                    with_list(
+                        |list| args.push_all(list),
+                        |args| {
+                            self.check_arguments(args)?;
+                            self.launch_lowered(stream, grid, args)
+                        },
+                    )
+                })
             })
         }
     }

@@ -21,11 +21,16 @@ pub(super) enum Route {
     Copied,
 }
 
-/// Whether a kernel can be given a slice where it is. Besides what the driver asks, C may align an
-/// element more strictly than Rust does: `float4` to 16 bytes, and `[f32; 4]` to 4.
+/// C may align an element more strictly than Rust does: `float4` to 16 bytes, and `[f32; 4]` to 4.
 #[inline(always)]
-pub(super) fn is_aligned(argument: &Lowered<'_>, span: Span<'_>, device: &Device) -> bool {
-    is_aligned_to(device.limits().argument_alignment(), argument, span)
+pub(super) fn is_aligned_for_element(offset: usize, argument: &Lowered<'_>) -> bool {
+    offset == 0 || offset.trailing_zeros() >= argument.given.ty.size.trailing_zeros()
+}
+
+/// Whether the driver takes slices where they are. `offset_bits` has their offsets, combined by OR.
+#[inline(always)]
+pub(super) fn is_aligned_for_driver(offset_bits: usize, device: &Device) -> bool {
+    offset_bits & (device.limits().argument_alignment() - 1) == 0
 }
 
 #[inline(always)]
@@ -54,6 +59,13 @@ impl Alignments {
             as_it_is: own.max(module.context().device().limits().argument_alignment()),
             with_offset: own.max(of_source),
         }
+    }
+
+    /// An offset with none of these bits can take [`Route::WithOffset`] for any of `parameters`.
+    pub(super) fn offsets_mask(parameters: &[Parameter], module: &Module) -> usize {
+        let pointers = parameters.iter().filter(|it| it.passing != Passing::Value);
+        let needed = pointers.map(|it| Self::of(Some(it), module).with_offset);
+        needed.max().unwrap_or(OPENCL_C_ALIGNMENT) - 1
     }
 }
 
@@ -99,6 +111,16 @@ impl Function {
     pub(super) fn takes_offsets(&self, threads: usize, args: &[Lowered<'_>]) -> bool {
         threads <= self.max_block_threads()
             && self.buffers_match_pointers(args)
+            && self.has_variant(Variant::Offsets)
+    }
+
+    /// Whether checked slices, whose offsets combine by OR to `offset_bits`, both need and can take
+    /// [`Route::WithOffset`] in blocks of `threads`.
+    #[inline]
+    pub(super) fn prefers_offsets(&self, offset_bits: usize, threads: usize) -> bool {
+        offset_bits & self.0.offsets_mask == 0
+            && !is_aligned_for_driver(offset_bits, self.module().context().device())
+            && threads <= self.0.info.max_block_threads
             && self.has_variant(Variant::Offsets)
     }
 

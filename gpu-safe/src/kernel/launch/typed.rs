@@ -3,6 +3,7 @@ use std::any::type_name;
 use std::fmt;
 use std::marker::PhantomData;
 
+use super::fast_path::fall_back;
 use super::signature::{Accepts, Declared, Signature};
 use crate::error::{Result, ensure};
 use crate::kernel::args::check::{CheckLevel, is_compatible};
@@ -113,10 +114,12 @@ impl<S> Kernel<S> {
                     |packer| S::bind_all(&args, packer),
                 )
                 .unwrap_or_else(|| {
-                    with_list(
-                        |list| S::bind_all(&args, list),
-                        |args| function.launch_lowered(stream, grid, args),
-                    )
+                    fall_back(move || {
+                        with_list(
+                            |list| S::bind_all(&args, list),
+                            |args| function.launch_lowered(stream, grid, args),
+                        )
+                    })
                 })
         }
     }

@@ -217,15 +217,22 @@ impl<'a> Access<'a> {
     /// `None` if it is empty, or of a temporary that has no block.
     #[inline(always)]
     pub(crate) fn to_use(self) -> Option<Use<'a>> {
+        self.to_use_and_place().map(|(used, _)| used)
+    }
+
+    /// As [`to_use`](Self::to_use), with its span's [place](Span::place).
+    #[inline(always)]
+    pub(crate) fn to_use_and_place(self) -> Option<(Use<'a>, Place)> {
         let Self { span, write } = self;
-        let history = span.memory.block().filter(|_| span.bytes != 0)?.history();
+        let block = span.memory.block().filter(|_| span.bytes != 0)?;
         let Range { start, end } = self.block_range();
-        Some(Use {
-            history,
+        let used = Use {
+            history: block.history(),
             start,
             end,
             write,
-        })
+        };
+        Some((used, block.place().plus(span.offset)))
     }
 }
 
