@@ -10,6 +10,7 @@ use crate::kernels::{Kernels, count};
 
 cases! {
     a_portable_kernel_takes_any_offset_with_no_copy,
+    each_slice_of_the_longest_tuple_keeps_its_own_offset,
     values_of_every_kind_pass_beside_an_unaligned_slice,
     a_raw_pointer_passes_beside_unaligned_slices,
     macros_with_the_names_of_types_change_no_argument,
@@ -52,6 +53,36 @@ pub(crate) fn a_portable_kernel_takes_any_offset_with_no_copy(
         (0..9).for_each(|at| expected[to + at] += expected[2049 + at]);
     }
     assert_eq!(stream.download(&all)?, expected);
+    Ok(())
+}
+
+fn each_slice_of_the_longest_tuple_keeps_its_own_offset(
+    Rig {
+        context, stream, ..
+    }: &Rig,
+) -> Outcome {
+    let inputs: String = (1..24).map(|at| format!(", IN(u32, x{at})")).collect();
+    let copies: String = (1..24)
+        .map(|at| format!("y[{at}] = x{at}[0] + 1000 * x{at}_len;"))
+        .collect();
+    let text = format!("KERNEL void gather(OUT(u32, y){inputs}) {{ {copies} }}");
+    let module = context.compile(Source::portable(text))?;
+    let (x, mut y) = (stream.upload(&count(100))?, stream.zeros::<u32>(30)?);
+    macro_rules! check {
+        ($($at:literal)*) => {
+            type Gather = (Out<u32>, $(In<check!(@element $at)>),*);
+            // SAFETY: each launch below has one thread, 24 elements of `y` and some of each input.
+            let gather = unsafe { module.kernel::<Gather>("gather")? };
+            for start in [1, 0, 4] {
+                let arguments = (y.slice_mut(start..)?, $(x.slice($at * start..=$at * start)?),*);
+                gather.launch(stream, Grid::blocks([1], [1]), arguments)?;
+                let expected = [$(count(100)[$at * start] + 1000),*];
+                assert_eq!(stream.download(y.slice(start + 1..start + 24)?)?, expected);
+            }
+        };
+        (@element $at:literal) => { u32 };
+    }
+    check!(1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23);
     Ok(())
 }
 
