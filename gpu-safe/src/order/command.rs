@@ -10,7 +10,6 @@ use super::{Enqueue, Epoch, Marker, Mode, Timeline, Use};
 use crate::backend::{EventKind, EventSlot};
 use crate::error::{Result, log_failure};
 use crate::sync::thread_local;
-use crate::trace;
 
 thread_local! {
     /// How many commands of [`Mode::Nesting`] this thread is inside.
@@ -200,12 +199,8 @@ impl<'a> Command<'a> {
 
     fn release(&mut self, epoch: Option<Epoch>, leaves_map: bool) {
         let enqueued = epoch.map(|epoch| (self.timeline, epoch));
-        if trace::is_on()
-            && let Some(command) = epoch.and_then(|epoch| self.timeline.track.latest_is_in(epoch))
-        {
-            for used in self.claimed {
-                (used.history.usage).note(self.timeline.id(), used.range(), used.write, &command);
-            }
+        if let Some(epoch) = epoch {
+            (self.timeline).trace_uses(epoch, self.claimed.iter().copied());
         }
         for group in by_history(std::mem::take(&mut self.claimed)) {
             group[0]

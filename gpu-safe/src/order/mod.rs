@@ -44,8 +44,7 @@
 //! to enqueue, and one on another stream finds the log's entry, and needs the lock to close its
 //! epoch. A use that the history's latest one already covers is not even logged. If anything is in
 //! the way, the command goes through the four steps. The uses that it has logged by then stay, even
-//! if it is then refused, which can only add a wait or set `written`. While a trace is running no
-//! command takes the shortcut, since steps 1, 2 and 4 tell the trace why a stream waits.
+//! if it is then refused, which can only add a wait or set `written`.
 //!
 //! **Whole allocations.** Some drivers don't allow two streams to use different bytes of one
 //! allocation if either writes. There, steps 1 and 2 look for other commands' claims and uses as if

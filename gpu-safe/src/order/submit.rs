@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::command::Command;
-use super::{Marker, Timeline, Use};
+use super::{Epoch, Marker, Timeline, Use};
 use crate::backend::{Attach, EventKind};
 use crate::error::Result;
 use crate::logging::DeferLogging;
@@ -60,19 +60,40 @@ impl Timeline {
         // The logger is the user's code, which must not run with the submit lock held exclusively.
         let direct = matches!(mode, Mode::Direct | Mode::PreferExclusive).then(DeferLogging::new);
         if direct.is_some()
-            && !trace::is_on()
             && let Some(_exclusive) = self.submit_lock.try_lock_exclusive()
         {
             let epoch = self.epoch();
             if uses.clone().all(|used| used.try_log(self, epoch)) {
-                return enqueue(Enqueue {
+                let result = enqueue(Enqueue {
                     event: None,
                     is_exclusive: true,
                 });
+                // Another thread may already be waiting for a shared buffer's use. Its arrow then
+                // starts at this stream's use before.
+                self.trace_uses(epoch, uses);
+                return result;
             }
         }
         self.submit_marked(uses, mode, None, enqueue)
             .map(|(value, _)| value)
+    }
+
+    /// If a trace is running, tells it that the stream's latest command made `uses` in `epoch`.
+    #[inline(always)]
+    pub(super) fn trace_uses<'a>(&self, epoch: Epoch, uses: impl Iterator<Item = Use<'a>>) {
+        if trace::is_on() {
+            self.note_in_trace(epoch, uses);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn note_in_trace<'a>(&self, epoch: Epoch, uses: impl Iterator<Item = Use<'a>>) {
+        if let Some(command) = self.track.latest_is_in(epoch) {
+            for used in uses {
+                (used.history.usage).note(self.id(), used.range(), used.write, &command);
+            }
+        }
     }
 
     /// As [`submit`](Self::submit) without its shortcut, and with a marker of the kind `wanted`

@@ -101,6 +101,13 @@ impl Usage {
     pub(crate) fn note(&self, stream: u64, range: Range<usize>, write: bool, by: &LatestCommand) {
         let mut state = self.change();
         state.is_new = false;
+        // A repeat of the latest use replaces just what that one has replaced already.
+        if let Some(latest) = state.uses.back_mut()
+            && (latest.stream, &latest.range, latest.write) == (stream, &range, write)
+        {
+            latest.command = by.0.clone();
+            return;
+        }
         let is_replaced = |past: &PastUse| {
             common(&past.range, &range) == past.range
                 && (write || past.stream == stream && !past.write)
