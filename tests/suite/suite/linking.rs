@@ -170,6 +170,7 @@ fn ptx_and_cubins_link_with_source_and_with_each_other(rig: &Rig) -> Outcome {
         Build,
         "triple"
     );
+    assert_fails!(rig.context.compile(ptx(CALLER)), Build, "triple");
     Ok(())
 }
 

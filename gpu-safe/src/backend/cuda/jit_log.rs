@@ -6,6 +6,7 @@ use std::ptr;
 use gpu_sys::cuda::CUjit_option;
 
 use crate::backend::decode_text;
+use crate::error::{Result, error};
 
 /// The size of each log. It can be large, since zeroed pages cost nothing until the driver writes
 /// to them.
@@ -55,5 +56,37 @@ impl JitLog {
             (log, _) => decode_text(log.split(|byte| *byte == 0).next().unwrap_or(&[])),
         };
         format!("{}\n{}", text(0), text(1)).trim().to_owned()
+    }
+}
+
+/// For the log of a call that reported success. Once some PTX has failed to compile, driver 580 does
+/// that for a link with an undefined function, and loads the result.
+pub(super) fn ensure_no_error_in(log: String) -> Result<String> {
+    let is_error = |line: &str| {
+        let before = line.split_once(" : ").map_or("", |(before, _)| before);
+        matches!(before.split_whitespace().last(), Some("error" | "fatal"))
+    };
+    match log.lines().any(is_error) {
+        true => Err(error!(Build, "the code has an error").with_log(log)),
+        false => Ok(log),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::error::ErrorKind;
+
+    #[test]
+    fn a_logged_error_is_a_failure_and_a_warning_is_not() {
+        for log in [
+            "info    : 0 bytes gmem\nerror   : Undefined reference to 'triple' in 'a.ptx'",
+            "ptxas fatal   : Unresolved extern function 'triple'",
+        ] {
+            let error = ensure_no_error_in(log.to_owned()).unwrap_err();
+            assert_eq!((error.kind(), error.log()), (ErrorKind::Build, Some(log)));
+        }
+        let warning = "warning : Stack size for 'error : k' is not known";
+        assert_eq!(ensure_no_error_in(warning.to_owned()).unwrap(), warning);
     }
 }

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering;
 use gpu_sys::cuda::{CUmodule, CUresult};
 
 use super::context::has_status;
-use super::jit_log::JitLog;
+use super::jit_log::{JitLog, ensure_no_error_in};
 use super::{CudaContext, CudaEntry, globals, ptx, signature};
 use crate::backend::{Adapter, Entry, KernelInfo, MemHandle, Place, Program, decode_text};
 use crate::error::{Error, ErrorKind, Result, ensure, log_failure};
@@ -55,15 +55,15 @@ impl CudaProgram {
         });
         let log = log.text();
         match loaded {
-            Ok(()) => Ok((
-                Self {
+            Ok(()) => {
+                let program = Self {
                     context,
                     handle: module as usize,
                     image,
                     required_blocks,
-                },
-                log,
-            )),
+                };
+                Ok((program, ensure_no_error_in(log)?))
+            }
             Err(error) if error.kind() == ErrorKind::Driver => {
                 Err(explain_load_error(&context, error, &image, log))
             }

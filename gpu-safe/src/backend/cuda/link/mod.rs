@@ -13,6 +13,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::compile::{Built, checked_ptx};
+use super::jit_log::ensure_no_error_in;
 use super::nvrtc::Compiler;
 use super::toolkit::Toolkit;
 use super::{CudaContext, CudaProgram, options, ptx, signature};
@@ -69,19 +70,6 @@ pub(super) fn search_key() -> String {
 fn needs_device_runtime(error: &Error) -> bool {
     let names = |log: &str| log.contains("'__cuda") || log.contains("'cuda");
     error.log().is_some_and(names)
-}
-
-/// Refuses a link whose log has an error, although the linker reported success. Driver 580 can do
-/// that for an undefined function, and then loads a cubin that calls nothing in its place.
-fn ensure_no_logged_error((cubin, log): (Vec<u8>, String)) -> Result<(Vec<u8>, String)> {
-    let is_error = |line: &str| {
-        let severity = line.split_once(" : ").map(|(before, _)| before.trim_end());
-        matches!(severity, Some("error" | "fatal"))
-    };
-    match log.lines().any(is_error) {
-        true => Err(error!(Build, "the linker has logged an error").with_log(log)),
-        false => Ok((cubin, log)),
-    }
 }
 
 /// The kernels of PTX that are neither `.visible` nor `.weak`.
@@ -226,13 +214,17 @@ impl Link {
     }
 
     fn run_linker(&mut self, context: &CudaContext) -> Result<(Vec<u8>, String)> {
+        let (cubin, log) = self.call_linker(context)?;
+        Ok((cubin, ensure_no_error_in(log)?))
+    }
+
+    fn call_linker(&mut self, context: &CudaContext) -> Result<(Vec<u8>, String)> {
         let Some((toolkit, linker)) = self
             .toolkit
             .and_then(|toolkit| Some((toolkit, toolkit::linker_of(toolkit)?)))
         else {
             // SAFETY: each object is as its type promises.
-            return unsafe { driver::link(context, &self.objects) }
-                .and_then(ensure_no_logged_error);
+            return unsafe { driver::link(context, &self.objects) };
         };
         self.tools.push(linker.path().to_owned());
         // An option may have asked for a variant of the card's architecture, such as `sm_90a`.
@@ -241,7 +233,6 @@ impl Link {
         let architecture = variants.max_by_key(|it| it.len()).unwrap_or(&card);
         // SAFETY: each object is as its type promises.
         unsafe { toolkit::link(linker, architecture, &self.objects) }
-            .and_then(ensure_no_logged_error)
     }
 
     fn add_device_runtime(&mut self, context: &CudaContext, cause: Error) -> Result<()> {
@@ -275,18 +266,4 @@ fn merge_kernels(listed: Vec<KernelInfo>, unlisted: Vec<KernelInfo>) -> Vec<Kern
         kernel.name.clone_from(&kernel.symbol);
     }
     kernels
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_logged_error_fails_the_link_and_a_warning_does_not() {
-        let outcome = |log: &str| ensure_no_logged_error((vec![1], log.to_owned()));
-        let log = "info    : 0 bytes gmem\nerror   : Undefined reference to 'triple' in 'a.ptx'";
-        let error = outcome(log).unwrap_err();
-        assert_eq!((error.kind(), error.log()), (ErrorKind::Build, Some(log)));
-        assert!(outcome("warning : Stack size for 'error : k' is not known").is_ok());
-    }
 }
