@@ -10,6 +10,7 @@ use super::{Enqueue, Epoch, Marker, Mode, Timeline, Use};
 use crate::backend::{EventKind, EventSlot};
 use crate::error::{Result, log_failure};
 use crate::sync::thread_local;
+use crate::trace::{self, Causes};
 
 thread_local! {
     /// How many commands of [`Mode::Nesting`] this thread is inside.
@@ -88,9 +89,12 @@ impl<'a> Command<'a> {
         let Dependencies {
             mut work,
             wants_event,
-            mut causes,
         } = command.claim(uses)?;
         keep_latest_of_each_stream(&mut work);
+        let mut causes = Causes::default();
+        if !work.is_empty() && trace::is_on() {
+            command.explain_waits(&work, &mut causes);
+        }
         work.iter().try_for_each(|(other, epoch)| {
             timeline.order_after_conflict(other, *epoch, &mut causes)
         })?;
@@ -129,6 +133,18 @@ impl<'a> Command<'a> {
                 self.claimed = &uses[..self.claimed.len() + group.len()];
             }
             return Ok(found);
+        }
+    }
+
+    /// Finds out for the trace why the command must wait for `work`.
+    #[cold]
+    fn explain_waits(&self, work: &[(Arc<Timeline>, Epoch)], causes: &mut Causes) {
+        // The shortcut tells the trace of a use only after logging it, but before it unlocks.
+        for (other, _) in work {
+            drop(other.submit_lock.lock_shared());
+        }
+        for used in self.claimed {
+            used.explain_conflicts(self.timeline, causes);
         }
     }
 

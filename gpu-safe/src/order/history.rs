@@ -62,8 +62,6 @@ pub(super) struct Dependencies {
     pub(super) work: Vec<(Arc<Timeline>, Epoch)>,
     /// Some of the memory is likely to go to another stream next.
     pub(super) wants_event: bool,
-    /// While a trace is running, the bytes that each of `work` conflicts on.
-    pub(super) causes: Causes,
 }
 
 impl Dependencies {
@@ -72,15 +70,6 @@ impl Dependencies {
         let known = self.work.len();
         state.for_each_conflict(timeline, used, |other, epoch| {
             self.work.push((other.clone(), epoch));
-            if trace::is_on() {
-                let usage = &used.history.usage;
-                usage.explain(
-                    (other.id(), epoch),
-                    used.range(),
-                    used.write,
-                    &mut self.causes,
-                );
-            }
         });
         self.work.len() > known
     }
@@ -125,6 +114,13 @@ impl<'a> Use<'a> {
             true => Self::whole(self.history, self.write),
             false => self,
         }
+    }
+
+    /// Adds to `causes` the bytes on which this use conflicts with work that `timeline` must wait for.
+    pub(super) fn explain_conflicts(self, timeline: &Timeline, causes: &mut Causes) {
+        lock(&self.history.state).for_each_conflict(timeline, self, |other, epoch| {
+            (self.history.usage).explain((other.id(), epoch), self.range(), self.write, causes);
+        });
     }
 
     /// The shortcut's step: logs this use, unless it needs a wait or an event, or meets a claim.

@@ -68,8 +68,6 @@ impl Timeline {
                     event: None,
                     is_exclusive: true,
                 });
-                // Another thread may already be waiting for a shared buffer's use. Its arrow then
-                // starts at this stream's use before.
                 self.trace_uses(epoch, uses);
                 return result;
             }

@@ -2,7 +2,7 @@
 
 use gpu_safe::trace;
 use gpu_safe::{Context, Graph, Grid, SharedBuffer};
-use gpu_test::{Gate, Outcome, Rig, cases};
+use gpu_test::{Gate, Outcome, Rig, cases, scaled};
 use serde_json::json;
 
 use crate::kernels::{Kernels, count};
@@ -19,6 +19,7 @@ cases! {
     a_stream_that_has_no_times_says_why,
     a_replay_is_shown_and_a_graph_is_drawn,
     work_of_many_threads_is_all_there,
+    a_wait_for_a_command_that_is_being_enqueued_names_that_command,
     the_summary_counts_calls_that_other_threads_come_between,
     a_loan_is_a_group_of_the_commands_inside_it,
 }
@@ -345,6 +346,41 @@ fn work_of_many_threads_is_all_there(Rig { context, .. }: &Rig) -> Outcome {
             .iter()
             .all(|arrow| arrow.0.ends_with("[0..4]"))
     );
+    Ok(())
+}
+
+fn a_wait_for_a_command_that_is_being_enqueued_names_that_command(
+    Rig { context, .. }: &Rig,
+) -> Outcome {
+    let (reader, writer) = (&timed_stream(context)?, &timed_stream(context)?);
+    let mut copy = reader.zeros::<u32>(1)?;
+    let buffers = (0..scaled(2000, 50)).map(|_| reader.zeros::<u32>(1).map(SharedBuffer::from));
+    let buffers = buffers.collect::<Result<Vec<_>, _>>()?;
+    let step = std::sync::Barrier::new(2);
+    let (file, _) = traced(|| {
+        buffers.iter().try_for_each(|it| reader.fill(it, 1))?;
+        reader.synchronize()?;
+        std::thread::scope(|threads| {
+            threads.spawn(|| {
+                for buffer in &buffers {
+                    step.wait();
+                    writer.fill(buffer, 2).unwrap();
+                }
+            });
+            for buffer in &buffers {
+                step.wait();
+                reader.copy(&mut copy, buffer).unwrap();
+            }
+        });
+        Ok(context.synchronize()?)
+    })?;
+    // The first fills had ended, so each wait is between a copy and a fill.
+    let commands = file.slices("transfer");
+    assert_eq!(commands.len(), 3 * buffers.len());
+    for command in commands {
+        let awaited = &command["args"]["waits"][0]["command"];
+        assert_ne!(*awaited, command["name"], "{command}");
+    }
     Ok(())
 }
 
