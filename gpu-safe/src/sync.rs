@@ -13,7 +13,7 @@
 //! | 1 | a graph's `Recording`; a DLPack export's state; the cells that load the built-in kernels and build a module's variants | allocating; submitting; compiling |
 //! | 2 | a command's claims on byte ranges | waiting for the device, and running a loan's closure |
 //! | 3 | `Timeline::markers` | recording or querying an event, which a full stream can block; after an error, waiting for the stream |
-//! | 4 | `Timeline::submit_lock`, exclusively | enqueueing one command that does not wait for the device |
+//! | 4 | `Timeline::submit_lock`, exclusively | enqueueing one command that does not wait for the device; waiting a bounded time for room in a trace |
 //! | 5 | `Heap::state`; `GrowingRange::state`; `Scope::state`; a module's kernels | mapping virtual memory; finishing a read; releasing a kernel |
 //! | 6 | a stream's cache of blocks; a read's bounce buffer; lists of `on_release` callbacks | copying on the host |
 //! | 7 | `History::state` | no driver call |

@@ -209,7 +209,7 @@ pub(crate) trait Entry: Any + Send + Sync {
         event: Attach<'_>,
     ) -> Result<()>;
     /// As `launch`, for a one-dimensional grid with no offset, dynamic shared memory, cluster or
-    /// cooperation.
+    /// cooperation. `arguments` are `with_offsets` only if the entry has adopted [`Variant::Offsets`].
     unsafe fn launch_packed(
         &self,
         stream: StreamHandle,

@@ -101,7 +101,7 @@ impl Usage {
     pub(crate) fn note(&self, stream: u64, range: Range<usize>, write: bool, by: &LatestCommand) {
         let mut state = self.change();
         state.is_new = false;
-        // A repeat of the latest use replaces just what that one has replaced already.
+        // The latest use has already removed all that a repeat of it would, so only its command changes.
         if let Some(latest) = state.uses.back_mut()
             && (latest.stream, &latest.range, latest.write) == (stream, &range, write)
         {

@@ -26,8 +26,8 @@ const MAX_PARAMETERS: usize = 2 * MAX_ARGUMENTS + 1;
 
 /// Runs the general path for a launch that the fast path has declined.
 ///
-/// Without `cold` the compiler takes each of the fast path's many checks to fail half of the time.
-/// It then treats the rest of that path as rare, and inlines nothing there.
+/// Without `cold` the compiler assumes that each of the fast path's many checks fails half of the
+/// time. It then treats the rest of that path as rare, and inlines nothing there.
 #[cold]
 #[inline(never)]
 pub(super) fn fall_back(general_path: impl FnOnce() -> Result<()>) -> Result<()> {

@@ -74,13 +74,6 @@ impl<'a> Span<'a> {
         self.bytes == self.memory.bytes()
     }
 
-    /// Whether the driver's handle alone stands for these bytes. Foreign memory may start inside
-    /// one.
-    #[inline(always)]
-    pub(crate) fn is_allocation(self) -> bool {
-        self.is_whole() && self.place().offset == 0
-    }
-
     /// Null for an empty buffer.
     #[inline(always)]
     pub(crate) fn place(self) -> Place {
