@@ -40,6 +40,7 @@ const GAUGES: [Gauge; 6] = [
 ];
 
 pub(super) fn run(bench: &Bench<'_>) -> Result<()> {
+    usage::keep_arenas_trimmed();
     let options = ContextOptions::new().compile_cache(CompileCache::Off);
     let context = Context::with_options(bench.device(), options)?;
     let shared = Shared::new(bench, &context)?;

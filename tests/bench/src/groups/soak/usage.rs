@@ -48,6 +48,24 @@ impl Usage {
     }
 }
 
+/// Makes glibc give back the free end of each thread's arena. `malloc_trim` leaves those alone, and by
+/// default each may grow to 64 MiB, which would look like a leak.
+pub(super) fn keep_arenas_trimmed() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    {
+        use std::ffi::c_int;
+        const M_TRIM_THRESHOLD: c_int = -1;
+        const M_MMAP_THRESHOLD: c_int = -3;
+        // SAFETY: this is glibc's declaration, and the call checks its arguments.
+        unsafe extern "C" {
+            safe fn mallopt(parameter: c_int, value: c_int) -> c_int;
+        }
+        mallopt(M_TRIM_THRESHOLD, 128 << 10);
+        // Setting one threshold stops the other from rising to this by itself.
+        mallopt(M_MMAP_THRESHOLD, 32 << 20);
+    }
+}
+
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 fn trimmed_heap() -> Option<u64> {
     #[repr(C)]
