@@ -99,6 +99,10 @@ fn other_threads_neither_break_a_capture_nor_land_in_it(
     }: &Rig,
 ) -> Outcome {
     rig.needs_api(Api::Cuda)?;
+    gpu_test::skip(
+        gpu_test::under_checker(),
+        "compute-sanitizer invalidates a capture when another thread works",
+    )?;
     let (affine, cu, has_run) = (
         Kernels::new(context)?.affine,
         Cuda::load()?,
