@@ -44,7 +44,7 @@ pub(crate) fn child(command: &mut Command) -> Outcome {
     if !ended.succeeded() || !ended.stderr.is_empty() {
         let status = ended
             .status
-            .map_or(format!("killed after {LIMIT:?}"), |status| {
+            .map_or("killed at the time limit".to_owned(), |status| {
                 status.to_string()
             });
         return Err(Stop::Fail(format!(

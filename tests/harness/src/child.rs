@@ -23,7 +23,16 @@ impl Ended {
     }
 }
 
-/// Runs a command, and kills it at the limit.
+/// `limit` times `GPU_SAFE_TEST_SLOWDOWN`, which is set where sanitizers make everything slow.
+pub(crate) fn stretched(limit: Duration) -> Duration {
+    let factor = std::env::var("GPU_SAFE_TEST_SLOWDOWN").unwrap_or_else(|_| "1".into());
+    limit
+        * factor
+            .parse()
+            .expect("GPU_SAFE_TEST_SLOWDOWN is a whole number")
+}
+
+/// Runs a command, and kills it at the limit, which `GPU_SAFE_TEST_SLOWDOWN` multiplies.
 pub fn run_with_limit(command: &mut Command, limit: Duration) -> io::Result<Ended> {
     fn collect(pipe: Option<impl Read + Send + 'static>) -> thread::JoinHandle<String> {
         thread::spawn(move || {
@@ -38,7 +47,7 @@ pub fn run_with_limit(command: &mut Command, limit: Duration) -> io::Result<Ende
         .stderr(Stdio::piped())
         .spawn()?;
     let (stdout, stderr) = (collect(child.stdout.take()), collect(child.stderr.take()));
-    let start = Instant::now();
+    let (start, limit) = (Instant::now(), stretched(limit));
     let mut status = child.try_wait()?;
     while status.is_none() && start.elapsed() < limit {
         thread::sleep(Duration::from_millis(2));

@@ -9,6 +9,7 @@ use std::time::Duration;
 use gpu_safe::{Api, Context, ContextOptions, Device, DeviceKind, Feature, Stream};
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
+use crate::child::stretched;
 use crate::{Outcome, Stop, run_with_limit, skip};
 
 const LIMIT: Duration = Duration::from_secs(150);
@@ -112,10 +113,10 @@ impl Case {
 
     fn run_here(&self, device: &Device) -> Outcome {
         let (_running, ended) = mpsc::channel::<()>();
-        let name = self.name;
+        let (name, limit) = (self.name, stretched(LIMIT));
         std::thread::spawn(move || {
-            if ended.recv_timeout(LIMIT) == Err(RecvTimeoutError::Timeout) {
-                eprintln!("\n{name} did not end within {LIMIT:?}");
+            if ended.recv_timeout(limit) == Err(RecvTimeoutError::Timeout) {
+                eprintln!("\n{name} did not end within {limit:?}");
                 std::process::abort();
             }
         });
