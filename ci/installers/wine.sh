@@ -16,6 +16,8 @@ use_wine() {
     need_overlay wine install_wine trixie
     # Without the overrides, Wine offers to download .NET and a browser.
     export WINEPREFIX=$folder/prefix WINEDEBUG=${WINEDEBUG:--all} WINEDLLOVERRIDES='mscoree,mshtml,winemenubuilder.exe,winedbg.exe='
+    # With its handler for SIGFPE, PoCL lets LLVM replace the one for SIGQUIT, by which Wine ends threads.
+    export POCL_SIGFPE_HANDLER=0
     need_folder wine/prefix make_wine_prefix
 }
 
