@@ -26,6 +26,32 @@ static SESSION: Mutex<Option<Session>> = Mutex::new(None);
 struct Session {
     writer: Writer,
     owner: Owner,
+    stage: Stage,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Running,
+    /// The program is exiting, and waits for the writer's thread to [drain](Session::drain) it.
+    Exiting,
+    Drained,
+}
+
+impl Session {
+    /// Stops taking records, writes the last commands and releases their events. No call of a driver
+    /// is needed afterwards.
+    fn drain(&mut self) {
+        let (writer, began) = (&mut self.writer, Instant::now());
+        queue::set_running(0);
+        writer.advance();
+        writer.flush_streams();
+        while writer.has_unfinished() && began.elapsed() < TIME_LIMIT {
+            std::thread::sleep(BUSY_INTERVAL);
+            writer.advance();
+        }
+        writer.give_up(|_| true);
+        self.stage = Stage::Drained;
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -124,7 +150,11 @@ fn start(path: Option<&Path>, owner: Owner) -> Result<u64> {
             .spawn(move || write_until_stopped(trace))
             .map_err(|cause| error!(OutOfMemory, "could not start a thread: {cause}"))?;
         let writer = Writer::new(trace, file.unwrap_or_default());
-        *session = Some(Session { writer, owner });
+        *session = Some(Session {
+            writer,
+            owner,
+            stage: Stage::Running,
+        });
         queue::set_running(trace);
         static REGISTER: Once = Once::new();
         REGISTER.call_once(|| process::at_exit(on_exit));
@@ -136,6 +166,9 @@ fn write_until_stopped(trace: u64) {
     IS_OWN_THREAD.set(true);
     let advance = |session: &mut Option<Session>| {
         let session = session.as_mut().filter(|it| it.writer.trace() == trace)?;
+        if session.stage == Stage::Exiting {
+            session.drain();
+        }
         Some(session.writer.advance())
     };
     while let Some(is_busy) = with_session(advance) {
@@ -159,14 +192,8 @@ fn stop(trace: u64) -> Option<Result<Summary>> {
 }
 
 fn end(session: &mut Option<Session>) -> Option<Result<Summary>> {
-    let (Session { mut writer, owner }, began) = (session.take()?, Instant::now());
-    queue::set_running(0);
-    writer.advance();
-    writer.flush_streams();
-    while writer.has_unfinished() && began.elapsed() < TIME_LIMIT {
-        std::thread::sleep(BUSY_INTERVAL);
-        writer.advance();
-    }
+    session.as_mut()?.drain();
+    let Session { writer, owner, .. } = session.take()?;
     let (summary, written) = writer.finish();
     if let Owner::Environment {
         prints_summary: true,
@@ -180,7 +207,24 @@ fn end(session: &mut Option<Session>) -> Option<Result<Summary>> {
 
 extern "C" fn on_exit() {
     if !queue::is_fork() {
-        contain(|| drop(with_session(end)));
+        contain(|| {
+            drain_on_the_writers_thread();
+            drop(with_session(end));
+        });
+    }
+}
+
+/// The exiting thread must not call a driver: its thread-locals are destroyed by now, and Oclgrind
+/// writes to its own in every call.
+fn drain_on_the_writers_thread() {
+    /// A second in all. That thread may never come, for instance if its logger called `exit`.
+    const MAX_POLLS: usize = 500;
+    let is_waiting = |session: &mut Option<Session>| {
+        let undrained = session.as_mut().filter(|it| it.stage != Stage::Drained);
+        undrained.map(|it| it.stage = Stage::Exiting).is_some()
+    };
+    for _ in (0..MAX_POLLS).take_while(|_| with_session(is_waiting)) {
+        std::thread::sleep(BUSY_INTERVAL);
     }
 }
 

@@ -320,9 +320,8 @@ impl Writer {
         self.clocks.retain(|id, _| !is_chosen(*id));
     }
 
-    /// Also tells whether the file is whole.
-    pub(super) fn finish(mut self) -> (Summary, Result<()>) {
-        self.give_up(|_| true);
+    /// Called when no command is left. Also tells whether the file is whole.
+    pub(super) fn finish(self) -> (Summary, Result<()>) {
         (self.totals.into_summary(), self.file.close())
     }
 }
