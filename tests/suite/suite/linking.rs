@@ -161,7 +161,7 @@ fn ptx_and_cubins_link_with_source_and_with_each_other(rig: &Rig) -> Outcome {
         );
         assert_eq!(value_of(&rig.stream, &module)?, 15);
     }
-    // After PTX that doesn't compile, driver 580 reports success for the link below.
+    // Driver 580 can report success for the link below, probably after PTX that doesn't compile.
     for broken in [ptx("nonsense;"), ptx(&CALLER.replace("st.u32", "sit.u32"))] {
         assert_fails!(rig.context.compile(broken), Build);
     }

@@ -59,8 +59,8 @@ impl JitLog {
     }
 }
 
-/// For the log of a call that reported success. Once some PTX has failed to compile, driver 580 does
-/// that for a link with an undefined function, and loads the result.
+/// For the log of a call that reported success. Driver 580 can do that for a link with an
+/// undefined function, and then loads the result.
 pub(super) fn ensure_no_error_in(log: String) -> Result<String> {
     let is_error = |line: &str| {
         let before = line.split_once(" : ").map_or("", |(before, _)| before);
