@@ -207,7 +207,7 @@ impl DriverEvent {
         unsafe { self.backend.sleep(self.handle, self.kind) }
     }
 
-    /// The device's time from `start` to this event. The driver refuses one that is not complete.
+    /// The device's time from `start` to this event. Both are complete.
     pub(crate) fn elapsed_since(&self, start: &Self) -> Result<Duration> {
         ensure!(
             Arc::ptr_eq(&self.backend, &start.backend),
@@ -216,6 +216,13 @@ impl DriverEvent {
         );
         // SAFETY: both events are kept alive by their owners, and are of this back end.
         unsafe { self.backend.elapsed(start.handle, self.handle) }
+    }
+
+    /// As [`Streams::may_read_times`](super::Streams::may_read_times).
+    #[cfg(feature = "trace")]
+    pub(crate) fn may_read_times(&self) -> Result<bool> {
+        // SAFETY: `self` keeps the event alive.
+        unsafe { self.backend.may_read_times(self.handle) }
     }
 
     /// As [`Streams::nanoseconds_at`](super::Streams::nanoseconds_at).

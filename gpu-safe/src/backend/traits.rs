@@ -77,10 +77,16 @@ pub(crate) trait Streams: Send + Sync {
     unsafe fn wait(&self, event: EventHandle, kind: EventKind) -> Result<()>;
     /// As `wait`, but leaves the processor free. The event is not of kind `Order`.
     unsafe fn sleep(&self, event: EventHandle, kind: EventKind) -> Result<()>;
-    /// Zero if `end` came first. The driver refuses events that are not complete or not timed.
+    /// Zero if `end` came first. Both are complete. The driver refuses events that are not timed.
     unsafe fn elapsed(&self, start: EventHandle, end: EventHandle) -> Result<Duration>;
+    /// Whether `nanoseconds_at` may be called for `event`, and so for all before it on its stream.
+    /// An error if its command has failed.
+    #[cfg_attr(not(feature = "trace"), allow(dead_code))]
+    unsafe fn may_read_times(&self, _event: EventHandle) -> Result<bool> {
+        Ok(true)
+    }
     /// The device's clock at an edge of `event`, or `None` until that is complete. A driver that only
-    /// gives differences counts from `origin`, which is complete by then.
+    /// gives differences counts from `origin`, which is complete by then. `may_read_times` comes first.
     #[cfg_attr(not(feature = "trace"), allow(dead_code))]
     unsafe fn nanoseconds_at(
         &self,

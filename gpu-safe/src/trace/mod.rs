@@ -39,6 +39,7 @@ mod description;
 mod host;
 mod json;
 mod nvtx;
+mod progress;
 mod queue;
 mod session;
 mod summary;

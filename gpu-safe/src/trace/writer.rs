@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 use super::arguments::{self, Times};
 use super::clock::Clock;
 use super::json::{HOST, TraceFile, TrackId};
+use super::progress::Progress;
 use super::queue::{self, Record};
 use super::summary::{Summary, Totals};
 use super::timing::Timing;
@@ -106,7 +107,9 @@ impl Writer {
         let mut finished = Vec::new();
         streams.retain(|_, commands| {
             commands.front().inspect(|first| self.prepare_thread(first));
-            while let Some(times) = commands.front().and_then(|first| self.read_times(first)) {
+            let progress = Progress::of(commands);
+            while let Some(times) = (commands.front()).and_then(|it| self.read_times(it, progress))
+            {
                 finished.extend(commands.pop_front().map(|command| (command, times)));
             }
             !commands.is_empty()
@@ -210,7 +213,7 @@ impl Writer {
     }
 
     /// `None` while the command is unfinished.
-    fn read_times(&mut self, command: &Command) -> Option<Times> {
+    fn read_times(&mut self, command: &Command, progress: Progress) -> Option<Times> {
         let Some(Timing {
             start,
             end,
@@ -221,16 +224,14 @@ impl Writer {
             return Some(Err("the driver gave no event".into()));
         };
         let (enqueued, process) = (self.time(command.enqueued[0]), &command.slice.lane.process);
-        Some(
-            match self
-                .clock(process)
-                .read([start, end], enqueued, *shares_start)
-                .transpose()?
-            {
-                Ok([start, end]) => Ok((start, end.saturating_sub(start).max(0))),
-                Err(error) => Err(error.to_string()),
-            },
-        )
+        let times = match progress.may_read_times(command) {
+            Ok(true) => (self.clock(process)).read([start, end], enqueued, *shares_start),
+            unready => unready.map(|_| None),
+        };
+        Some(match times.transpose()? {
+            Ok([start, end]) => Ok((start, end.saturating_sub(start).max(0))),
+            Err(error) => Err(error.to_string()),
+        })
     }
 
     fn write_command(&mut self, command: &Command, times: &Times) {

@@ -56,7 +56,8 @@ impl ClContext {
     /// In nanoseconds, on the device's clock.
     ///
     /// # Safety
-    /// The event is alive.
+    /// The event is alive and complete. For one that is not, NVIDIA's driver uses an array that its
+    /// own thread may be reallocating, and so corrupts the heap.
     unsafe fn time_of(&self, event: EventHandle, edge: Edge) -> Result<cl_ulong> {
         let name = match edge {
             Edge::Start => CL_PROFILING_COMMAND_START,
@@ -214,22 +215,29 @@ impl Streams for ClContext {
     }
 
     unsafe fn elapsed(&self, start: EventHandle, end: EventHandle) -> Result<Duration> {
-        // SAFETY: the caller keeps both events alive.
+        // SAFETY: the caller keeps both events alive, and has waited for them.
         let time = |event| unsafe { self.time_of(event, Edge::End) };
         Ok(Duration::from_nanos(
             time(end)?.saturating_sub(time(start)?),
         ))
     }
 
-    // Each call competes with the program's launches for the driver's lock, so the status is asked
-    // for only if there is no time.
+    unsafe fn may_read_times(&self, event: EventHandle) -> Result<bool> {
+        let name = CL_EVENT_COMMAND_EXECUTION_STATUS;
+        // SAFETY: the caller keeps the event alive.
+        match self.call(|cl| unsafe { event_info(cl, event.0 as _, name) })? {
+            status @ ..0 => Err(error!(DeviceFault, "it ended with status {status}")),
+            status => Ok(status == CL_COMPLETE),
+        }
+    }
+
     unsafe fn nanoseconds_at(
         &self,
         event: EventHandle,
         edge: Edge,
         _: EventHandle,
     ) -> Result<Option<i64>> {
-        // SAFETY: the caller keeps the event alive.
+        // SAFETY: the caller keeps the event alive, and has seen it or a later one complete.
         let time = || match unsafe { self.time_of(event, edge) } {
             Ok(time) => Ok((time != 0).then_some(time.cast_signed())),
             Err(error) => match error.driver().and_then(|cause| cause.status()) {
@@ -240,16 +248,15 @@ impl Streams for ClContext {
         if let Some(time) = time()? {
             return Ok(Some(time));
         }
-        let name = CL_EVENT_COMMAND_EXECUTION_STATUS;
+        // A driver may show a later command as complete first.
         // SAFETY: as above.
-        match self.call(|cl| unsafe { event_info(cl, event.0 as _, name) })? {
-            CL_COMPLETE => time()?.map(Some).ok_or_else(|| error!(
-                Unsupported,
-                "the driver has none: start the trace before making the stream, or use StreamOptions::profiling"
-            )),
-            status @ ..0 => Err(error!(DeviceFault, "it ended with status {status}")),
-            _ => Ok(None),
+        if !unsafe { self.may_read_times(event)? } {
+            return Ok(None);
         }
+        time()?.map(Some).ok_or_else(|| error!(
+            Unsupported,
+            "the driver has none: start the trace before making the stream, or use StreamOptions::profiling"
+        ))
     }
 
     unsafe fn retain_event(&self, event: EventHandle) -> Result<()> {

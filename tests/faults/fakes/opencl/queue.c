@@ -93,7 +93,9 @@ EXPORT int clGetEventInfo(void *handle, unsigned name, QUERY) {
 EXPORT int clGetEventProfilingInfo(void *handle, unsigned name, QUERY) {
     ENTER();
     TAKE(event, handle, EVENT);
-    if (!(event->parent->flags & PROFILING) || event->parent->done < event->position) return NO_PROFILING;
+    if (event->parent->done < event->position)
+        return complain("asking an unfinished event for its times can corrupt NVIDIA's heap"), NO_PROFILING;
+    if (!(event->parent->flags & PROFILING)) return NO_PROFILING;
     ANSWER(uint64_t, event->position * 1000000);
 }
 

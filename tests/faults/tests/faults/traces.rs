@@ -13,6 +13,9 @@ cases! {
         a_dropped_context_is_released_while_the_trace_goes_on,
         a_child_that_is_forked_before_the_first_gpu_call_can_use_the_gpu,
     }
+    [OPENCL] => {
+        an_unfinished_command_is_not_asked_for_its_times,
+    }
     [CUDA] => {
         a_full_disk_is_a_warning_and_the_error_of_stop,
         ranges_go_to_nvtx_with_no_trace_running,
@@ -39,6 +42,29 @@ fn a_failure_to_time_a_launch_does_not_fail_it(lab: &Lab) -> Outcome {
         assert!(take_warnings()[0].contains("the trace has no time for `add`"));
     }
     assert_eq!(stream.download(&data)?, [calls.len() as u32]);
+    Ok(())
+}
+
+fn an_unfinished_command_is_not_asked_for_its_times(lab: &Lab) -> Outcome {
+    let trace = Trace::start_without_file()?;
+    let stream = lab.stream()?.context().stream()?;
+    let (add, mut data) = (lab.add(stream.context())?, stream.upload(&[0u32])?);
+    let mut launch = || (0..20).try_for_each(|_| add.launch(&stream, 1, (1, &mut data)));
+    launch()?;
+    stream.synchronize()?;
+    let hold = lab.fake().hold(&stream)?;
+    launch()?;
+    // Only the trace's thread calls the driver now. This takes it many rounds.
+    let asked = || lab.fake().calls().count("clGetEvent");
+    let before = asked();
+    assert!(eventually(|| asked() > before + 200));
+    assert_eq!(lab.fake().take_complaints(), [""; 0]);
+    drop(hold);
+    stream.synchronize()?;
+    let summary = trace.stop()?;
+    let entry = summary.entries().iter().find(|it| it.name() == "add");
+    assert_eq!(entry.map(|it| it.calls()), Some(40));
+    assert!(!summary.to_string().contains("not timed"), "{summary}");
     Ok(())
 }
 
