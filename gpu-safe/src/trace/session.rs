@@ -17,9 +17,10 @@ use crate::sync::lock;
 
 /// How long the end of a trace waits for commands that are still running.
 const TIME_LIMIT: Duration = Duration::from_secs(5);
-/// How long the writer's thread sleeps while there is work, and while there is none.
-const BUSY_INTERVAL: Duration = Duration::from_millis(2);
-const IDLE_INTERVAL: Duration = Duration::from_millis(10);
+/// How long the writer's thread sleeps between rounds. Each slows the program's launches.
+const WRITE_INTERVAL: Duration = Duration::from_millis(20);
+/// How often the end of a trace checks whether what it waits for is done.
+const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 static SESSION: Mutex<Option<Session>> = Mutex::new(None);
 
@@ -46,7 +47,7 @@ impl Session {
         writer.advance();
         writer.flush_streams();
         while writer.has_unfinished() && began.elapsed() < TIME_LIMIT {
-            std::thread::sleep(BUSY_INTERVAL);
+            std::thread::sleep(POLL_INTERVAL);
             writer.advance();
         }
         writer.give_up(|_| true);
@@ -169,14 +170,11 @@ fn write_until_stopped(trace: u64) {
         if session.stage == Stage::Exiting {
             session.drain();
         }
-        Some(session.writer.advance())
+        session.writer.advance();
+        Some(())
     };
-    while let Some(is_busy) = with_session(advance) {
-        std::thread::sleep(if is_busy {
-            BUSY_INTERVAL
-        } else {
-            IDLE_INTERVAL
-        });
+    while with_session(advance).is_some() {
+        std::thread::sleep(WRITE_INTERVAL);
     }
 }
 
@@ -224,7 +222,7 @@ fn drain_on_the_writers_thread() {
         undrained.map(|it| it.stage = Stage::Exiting).is_some()
     };
     for _ in (0..MAX_POLLS).take_while(|_| with_session(is_waiting)) {
-        std::thread::sleep(BUSY_INTERVAL);
+        std::thread::sleep(POLL_INTERVAL);
     }
 }
 

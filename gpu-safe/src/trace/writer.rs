@@ -93,11 +93,10 @@ impl Writer {
         since.as_nanos().try_into().unwrap_or(i64::MAX)
     }
 
-    /// Writes all that is ready. True if there were records, or if commands are still running.
-    pub(super) fn advance(&mut self) -> bool {
+    /// Writes all that is ready.
+    pub(super) fn advance(&mut self) {
         let mut records = std::mem::take(&mut self.spare);
         let lost = queue::take(&mut records);
-        let had_records = !records.is_empty();
         records.drain(..).for_each(|record| self.accept(record));
         self.spare = records;
         self.note_lost(lost);
@@ -110,7 +109,11 @@ impl Writer {
             let progress = Progress::of(commands);
             while let Some(times) = (commands.front()).and_then(|it| self.read_times(it, progress))
             {
-                finished.extend(commands.pop_front().map(|command| (command, times)));
+                finished.extend(commands.pop_front().map(|mut command| {
+                    // Releasing its events now keeps all of a round's driver calls together.
+                    command.timing = None;
+                    (command, times)
+                }));
             }
             !commands.is_empty()
         });
@@ -120,7 +123,6 @@ impl Writer {
         }
         self.write_arrows();
         self.file.flush();
-        had_records || self.has_unfinished()
     }
 
     /// Sets up the library's own thread for the drivers that it is about to call.

@@ -12,8 +12,8 @@ use crate::kernels::{Tiny, one_block};
 use crate::race::{Race, Timing, timed};
 use crate::report::{Figure, Measure, Table};
 
-/// Enough that the trace's thread works beside the launches.
-const LAUNCHES: u32 = 5000;
+/// Enough that the trace's thread does nearly all of its work beside the launches.
+const LAUNCHES: u32 = 20_000;
 
 /// It runs for `nanoseconds` by the clock of an NVIDIA card.
 const SPIN: &str = r#"

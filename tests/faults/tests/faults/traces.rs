@@ -54,10 +54,10 @@ fn an_unfinished_command_is_not_asked_for_its_times(lab: &Lab) -> Outcome {
     stream.synchronize()?;
     let hold = lab.fake().hold(&stream)?;
     launch()?;
-    // Only the trace's thread calls the driver now. This takes it many rounds.
+    // Only the trace's thread calls the driver now. This takes it several rounds.
     let asked = || lab.fake().calls().count("clGetEvent");
     let before = asked();
-    assert!(eventually(|| asked() > before + 200));
+    assert!(eventually(|| asked() > before + 30));
     assert_eq!(lab.fake().take_complaints(), [""; 0]);
     drop(hold);
     stream.synchronize()?;
