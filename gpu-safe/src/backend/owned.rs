@@ -207,14 +207,17 @@ impl DriverEvent {
         unsafe { self.backend.sleep(self.handle, self.kind) }
     }
 
-    /// The device's time from `start` to this event. Both are complete.
+    /// Waits for both, and gives the device's time from `start` to this event.
     pub(crate) fn elapsed_since(&self, start: &Self) -> Result<Duration> {
         ensure!(
             Arc::ptr_eq(&self.backend, &start.backend),
             WrongContext,
             "events of different contexts have no common clock"
         );
-        // SAFETY: both events are kept alive by their owners, and are of this back end.
+        // The work before an event can be known to have ended while the event itself has not.
+        start.wait()?;
+        self.wait()?;
+        // SAFETY: both events are complete, are kept alive by their owners, and are of this back end.
         unsafe { self.backend.elapsed(start.handle, self.handle) }
     }
 

@@ -1,5 +1,6 @@
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use gpu_safe::{ContextOptions, Priority, StreamOptions};
 use gpu_test::{Gate, Outcome, Rig, assert_fails, cases, skip};
@@ -9,6 +10,7 @@ cases! {
     a_stream_waits_for_each_event_in_a_list,
     a_wait_list_that_panics_leaves_its_events_usable,
     profiled_events_give_the_time_between_them,
+    events_have_times_while_other_threads_synchronize_their_stream,
     streams_of_every_priority_work,
     a_context_waits_for_its_dropped_streams_too,
     events_of_another_context_are_refused,
@@ -89,6 +91,35 @@ fn profiled_events_give_the_time_between_them(
         InvalidInput,
         "profiling"
     );
+    Ok(())
+}
+
+/// Another thread's wait can show that the work before an event is done, before the driver has the event.
+fn events_have_times_while_other_threads_synchronize_their_stream(
+    Rig { context, .. }: &Rig,
+) -> Outcome {
+    let stream = context.stream_with(StreamOptions::new().profiling(true))?;
+    let (start, is_done) = (stream.record()?, AtomicBool::new(false));
+    let disturb = || -> gpu_safe::Result<()> {
+        let mut buffer = stream.zeros::<u32>(1)?;
+        while !is_done.load(Ordering::Relaxed) {
+            stream.fill(&mut buffer, 1)?;
+            stream.synchronize()?;
+        }
+        Ok(())
+    };
+    let times = std::thread::scope(|scope| {
+        let others = [(); 3].map(|()| scope.spawn(disturb));
+        let began = Instant::now();
+        let times: gpu_safe::Result<Vec<_>> = (0..2000)
+            .take_while(|&round| round < 2 || began.elapsed() < Duration::from_secs(2))
+            .map(|_| stream.record()?.elapsed_since(&start))
+            .collect();
+        is_done.store(true, Ordering::Relaxed);
+        others.into_iter().try_for_each(|it| it.join().unwrap())?;
+        times
+    })?;
+    assert!(times.first() <= times.last());
     Ok(())
 }
 
