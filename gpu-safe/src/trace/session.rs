@@ -2,7 +2,7 @@
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Mutex, Once};
 use std::time::{Duration, Instant};
 
@@ -23,6 +23,8 @@ const WRITE_INTERVAL: Duration = Duration::from_millis(20);
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 static SESSION: Mutex<Option<Session>> = Mutex::new(None);
+/// The exit hook has begun, so nothing would end a new trace's file.
+static IS_EXITING: AtomicBool = AtomicBool::new(false);
 
 struct Session {
     writer: Writer,
@@ -79,7 +81,8 @@ impl Trace {
     /// # Errors
     ///
     /// [`Io`](crate::ErrorKind::Io) if the file can't be made;
-    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if another `Trace` is running.
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if another `Trace` is running, or the
+    /// program is exiting.
     pub fn start(path: impl AsRef<Path>) -> Result<Self> {
         start_from_environment();
         start(Some(path.as_ref()), Owner::Caller).map(Self)
@@ -89,7 +92,8 @@ impl Trace {
     ///
     /// # Errors
     ///
-    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if another `Trace` is running.
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if another `Trace` is running, or the
+    /// program is exiting.
     pub fn start_without_file() -> Result<Self> {
         start_from_environment();
         start(None, Owner::Caller).map(Self)
@@ -137,6 +141,11 @@ fn start(path: Option<&Path>, owner: Owner) -> Result<u64> {
     queue::watch_for_forks();
     ensure_not_fork()?;
     with_session(|session| {
+        ensure!(
+            !IS_EXITING.load(Ordering::Relaxed),
+            InvalidInput,
+            "a trace can't start while the program exits"
+        );
         ensure!(
             session.as_ref().is_none_or(|it| it.owner != Owner::Caller),
             InvalidInput,
@@ -205,6 +214,7 @@ fn end(session: &mut Option<Session>) -> Option<Result<Summary>> {
 
 extern "C" fn on_exit() {
     if !queue::is_fork() {
+        IS_EXITING.store(true, Ordering::Relaxed);
         contain(|| {
             drain_on_the_writers_thread();
             drop(with_session(end));

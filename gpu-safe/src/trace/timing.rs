@@ -25,11 +25,8 @@ pub(super) struct Timing {
 pub(super) struct LatestEnd(Weak<DriverEvent>, Instant);
 
 impl Timing {
-    /// Makes sure that the command will run. Recording an event does that.
-    pub(super) fn flush(&self) {
-        if let Some(stream) = self.unflushed.as_ref().and_then(Weak::upgrade) {
-            drop(stream.record(EventKind::Trace));
-        }
+    pub(super) fn unflushed_stream(&self) -> Option<Arc<DriverStream>> {
+        self.unflushed.as_ref()?.upgrade()
     }
 
     pub(super) fn as_latest_end(&self, enqueued: Instant) -> LatestEnd {

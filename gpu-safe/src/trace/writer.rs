@@ -16,6 +16,7 @@ use super::queue::{self, Record};
 use super::summary::{Summary, Totals};
 use super::timing::Timing;
 use super::track::{Command, Process, Slice};
+use crate::backend::EventKind;
 use crate::error::Result;
 use crate::logging;
 use crate::sync::lock;
@@ -136,11 +137,13 @@ impl Writer {
 
     /// Makes sure that all commands so far will run, though the program may never wait for them.
     pub(super) fn flush_streams(&self) {
-        let latest = |commands: &VecDeque<Command>| {
-            let timing = commands.iter().rev().find_map(|it| it.timing.as_ref());
-            timing.inspect(|timing| timing.flush());
-        };
-        self.unfinished.values().for_each(latest);
+        for commands in self.unfinished.values() {
+            let mut timings = commands.iter().filter_map(|it| it.timing.as_ref());
+            // Recording an event flushes its stream.
+            if let Some(stream) = timings.find_map(Timing::unflushed_stream) {
+                drop(stream.record(EventKind::Trace));
+            }
+        }
     }
 
     pub(super) fn has_unfinished(&self) -> bool {
@@ -149,6 +152,8 @@ impl Writer {
 
     fn accept(&mut self, record: Record) {
         match record {
+            // It was being enqueued when another trace ended, and would shift this one's clock.
+            Record::Command(command) if command.enqueued[0] < self.began => {}
             Record::Command(command) => {
                 let Slice {
                     number,

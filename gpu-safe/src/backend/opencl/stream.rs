@@ -248,7 +248,7 @@ impl Streams for ClContext {
         if let Some(time) = time()? {
             return Ok(Some(time));
         }
-        // A driver may show a later command as complete first.
+        // The specification doesn't say that a driver sets an earlier command's status first.
         // SAFETY: as above.
         if !unsafe { self.may_read_times(event)? } {
             return Ok(None);

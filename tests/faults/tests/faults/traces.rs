@@ -15,6 +15,7 @@ cases! {
     }
     [OPENCL] => {
         an_unfinished_command_is_not_asked_for_its_times,
+        a_command_that_began_in_an_earlier_trace_is_left_out,
     }
     [CUDA] => {
         a_full_disk_is_a_warning_and_the_error_of_stop,
@@ -80,6 +81,29 @@ fn any_call_may_fail_under_a_trace(lab: &Lab) -> Outcome {
         // A fake runs work only when it is waited for, and the trace's end would wait in vain.
         work().and(stream.context().synchronize())
     })
+}
+
+/// It has no place on the new trace's clock, and would move all later commands.
+fn a_command_that_began_in_an_earlier_trace_is_left_out(lab: &Lab) -> Outcome {
+    let stream =
+        (lab.stream()?.context()).stream_with(gpu_safe::StreamOptions::new().profiling(true))?;
+    let mut data = stream.upload(&[7u32])?;
+    let (first, hold) = (Trace::start_without_file()?, lab.fake().hold(&stream)?);
+    let second = std::thread::scope(|scope| {
+        let read = scope.spawn(|| stream.download(&data));
+        assert!(eventually(|| lab.fake().sleepers() == 1));
+        drop(first);
+        let second = Trace::start_without_file();
+        drop(hold);
+        assert_eq!(read.join().unwrap()?, [7]);
+        second
+    })?;
+    stream.fill(&mut data, 8)?;
+    stream.synchronize()?;
+    let summary = second.stop()?;
+    let names: Vec<_> = summary.entries().iter().map(|it| it.name()).collect();
+    assert_eq!(names, ["fill"]);
+    Ok(())
 }
 
 fn a_dropped_context_is_released_while_the_trace_goes_on(lab: &Lab) -> Outcome {
