@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::queue::{self, Record, is_on};
-use super::{nvtx, session};
+use super::{exit_order, nvtx, session};
 
 thread_local! {
     /// This thread's id, and the last trace that was told its name.
@@ -125,6 +125,7 @@ pub(super) fn this_thread() -> u64 {
     if id == 0 || named_in != trace {
         id = if id == 0 { queue::new_id() } else { id };
         THREAD.set((id, trace));
+        exit_order::watch_this_thread();
         let name = std::thread::current().name().unwrap_or("thread").to_owned();
         queue::push(Record::ThreadName(id, name));
     }

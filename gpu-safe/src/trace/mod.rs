@@ -36,6 +36,7 @@
 mod arguments;
 mod clock;
 mod description;
+mod exit_order;
 mod host;
 mod json;
 mod nvtx;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::json::TraceFile;
 use super::writer::{IS_OWN_THREAD, Writer};
-use super::{Summary, queue};
+use super::{Summary, exit_order, queue};
 use crate::error::{Result, ensure, error, log_failure};
 use crate::logging::DeferLogging;
 use crate::panic::contain;
@@ -166,8 +166,8 @@ fn start(path: Option<&Path>, owner: Owner) -> Result<u64> {
             stage: Stage::Running,
         });
         queue::set_running(trace);
-        static REGISTER: Once = Once::new();
-        REGISTER.call_once(|| process::at_exit(on_exit));
+        exit_order::register();
+        exit_order::watch_this_thread();
         Ok(trace)
     })
 }
@@ -212,7 +212,7 @@ fn end(session: &mut Option<Session>) -> Option<Result<Summary>> {
     Some(written.map(|()| summary))
 }
 
-extern "C" fn on_exit() {
+pub(super) extern "C" fn on_exit() {
     if !queue::is_fork() {
         IS_EXITING.store(true, Ordering::Relaxed);
         contain(|| {
@@ -261,18 +261,6 @@ pub(super) fn start_from_environment() {
             log_failure("start a trace", start(None, owner));
         }
     });
-}
-
-/// Exit hooks run from the newest to the oldest, and ours needs the driver. So a trace that began
-/// before the driver was loaded registers its hook again.
-pub(super) fn after_opening_a_device() {
-    /// Each takes a few words for good, and a process loads only so many drivers.
-    const MAX_HOOKS: u64 = 64;
-    static HOOKS: AtomicU64 = AtomicU64::new(0);
-    start_from_environment();
-    if HOOKS.fetch_add(1, Ordering::Relaxed) < MAX_HOOKS {
-        process::at_exit(on_exit);
-    }
 }
 
 pub(super) fn forget_context(id: u64) {

@@ -8,7 +8,7 @@ use std::time::Instant;
 use super::queue::{self, Record, is_on};
 use super::timing::{LatestEnd, Timing, between_events, with_own_event};
 use super::usage::{Cause, Causes};
-use super::{Counter, Description, Work, host, session};
+use super::{Counter, Description, Work, exit_order, host, session};
 use crate::backend::{Attach, DriverStream};
 use crate::error::Result;
 use crate::sync::lock;
@@ -65,7 +65,8 @@ pub(crate) struct ContextTrack(Arc<Process>);
 impl ContextTrack {
     /// Called when a driver has opened `device`.
     pub(crate) fn new(device: &dyn std::fmt::Display) -> Self {
-        session::after_opening_a_device();
+        session::start_from_environment();
+        exit_order::register();
         Self(Arc::new(Process {
             id: queue::new_id(),
             name: device.to_string(),

@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::arguments::{self, Times};
 use super::clock::Clock;
+use super::exit_order;
 use super::json::{HOST, TraceFile, TrackId};
 use super::progress::Progress;
 use super::queue::{self, Record};
@@ -119,6 +120,9 @@ impl Writer {
             !commands.is_empty()
         });
         self.unfinished = streams;
+        if !finished.is_empty() {
+            exit_order::after_commands_have_run();
+        }
         for (command, times) in finished {
             self.write_command(&command, &times);
         }
@@ -152,8 +156,9 @@ impl Writer {
 
     fn accept(&mut self, record: Record) {
         match record {
-            // It was being enqueued when another trace ended, and would shift this one's clock.
+            // These began under another trace. The command would shift this one's clock.
             Record::Command(command) if command.enqueued[0] < self.began => {}
+            Record::Span { start, .. } if start < self.began => {}
             Record::Command(command) => {
                 let Slice {
                     number,
