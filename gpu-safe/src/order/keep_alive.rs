@@ -61,7 +61,11 @@ impl Timeline {
         let take_next = || {
             let kept = &mut lock(&self.kept).0;
             if kept.front()?.0 <= completed {
-                kept.pop_front()
+                // The value is dropped first, and then the guard.
+                Some((
+                    kept.pop_front(),
+                    self.releases.as_ref().map(|it| it.begin()),
+                ))
             } else {
                 None
             }

@@ -90,6 +90,7 @@
 //! | `Timeline::waits` | after the wait is enqueued, and `advance`, under its mutex | steps 1 and 2, and the shortcut | An entry exists only once its wait is in the stream. A missing one costs a second wait. |
 //! | `Timeline::watchers` | `watch` and the waiting thread, under its mutex | the same | The thread ends, and a watcher is added, only in step with `has_thread`. |
 //! | `Timelines::state` | opening and dropping streams, and reaping, under its mutex | the same | It only lists timelines, which are cloned out before they are used. |
+//! | `ReleaseCount` | raised under the lock that the memory is taken under; lowered `Release` | a trim, `Acquire`, after it has taken that lock | The trim finds the memory in its list, or finds the count raised. |
 //! | `WaiterCount::count` | waiting threads, under its mutex | a borrowed context's drop, the same | The condition variable is notified after every decrease. |
 
 mod claims;
@@ -101,6 +102,7 @@ mod host_map;
 mod keep_alive;
 mod last_use;
 mod markers;
+mod release_count;
 mod submit;
 mod submit_lock;
 mod timeline;

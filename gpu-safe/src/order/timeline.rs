@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 use super::Marker;
 use super::keep_alive::Kept;
 use super::markers::Markers;
+use super::release_count::ReleaseCount;
 use super::submit_lock::{SharedGuard, SubmitLock};
 use super::use_log::Progress;
 use super::waiter_count::WaiterCount;
@@ -44,16 +45,23 @@ pub(crate) struct Timeline {
     pub(super) watchers: Mutex<Watchers>,
     /// That of its context, if it is a stream's.
     pub(super) waiter_count: Option<Arc<WaiterCount>>,
+    /// The same.
+    pub(super) releases: Option<Arc<ReleaseCount>>,
     pub(crate) track: Track,
 }
 
 impl Timeline {
-    pub(super) fn new(stream: DriverStream, waiter_count: Arc<WaiterCount>) -> Self {
+    pub(super) fn new(
+        stream: DriverStream,
+        waiter_count: Arc<WaiterCount>,
+        releases: Arc<ReleaseCount>,
+    ) -> Self {
         let (backend, stream) = (stream.backend().clone(), Arc::new(stream));
         Self {
             handle: stream.handle(),
             stream: Arc::downgrade(&stream),
             waiter_count: Some(waiter_count),
+            releases: Some(releases),
             ..Self::with_markers(backend, Markers::of_stream(stream))
         }
     }
@@ -88,6 +96,7 @@ impl Timeline {
             waits: Mutex::default(),
             watchers: Mutex::default(),
             waiter_count: None,
+            releases: None,
             track: Track::default(),
         }
     }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use super::Timeline;
+use super::release_count::ReleaseCount;
 use super::timeline::TimelineId;
 use super::waiter_count::WaiterCount;
 use crate::backend::DriverStream;
@@ -19,6 +20,7 @@ const REAPED_ON_OPEN: usize = 4;
 pub(crate) struct Timelines {
     state: Mutex<State>,
     waiter_count: Arc<WaiterCount>,
+    pub(crate) releases: Arc<ReleaseCount>,
 }
 
 #[derive(Default)]
@@ -33,7 +35,11 @@ struct State {
 impl Timelines {
     pub(crate) fn open(&self, stream: DriverStream) -> Arc<Timeline> {
         self.reap_draining(REAPED_ON_OPEN);
-        let timeline = Arc::new(Timeline::new(stream, self.waiter_count.clone()));
+        let timeline = Arc::new(Timeline::new(
+            stream,
+            self.waiter_count.clone(),
+            self.releases.clone(),
+        ));
         lock(&self.state)
             .open
             .insert(timeline.id(), timeline.clone());
@@ -95,7 +101,8 @@ impl Timelines {
         self.reap_draining(MAX_REAPED);
     }
 
-    /// Blocks until nothing is kept alive for work that has been submitted so far.
+    /// Blocks until nothing is kept alive for work that has been submitted so far. Another thread
+    /// may still be dropping some of it, which `releases` tells.
     pub(crate) fn drain(&self) -> Result<()> {
         Self::wait_for(
             self.all()
@@ -128,6 +135,8 @@ impl Timelines {
             .map(|(end, timeline)| {
                 timeline
                     .wait(*end)
+                    // Another thread may have seen the end first, and not have come to this yet.
+                    .map(|()| timeline.release_kept(*end))
                     .inspect_err(|_| timeline.wait_after_error())
             })
             .collect();

@@ -1,8 +1,11 @@
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use gpu_safe::{Api, ContextOptions};
 use gpu_test::{Gate, Outcome, Rig, assert_fails, cases, skip, under_checker};
 
 cases! {
     dropped_memory_is_reused_and_trimmed,
+    a_trim_waits_for_the_frees_of_other_threads,
     a_large_block_wastes_at_most_a_quarter,
     the_cache_keeps_to_its_limit,
     with_the_cache_off_memory_is_exact_and_freed_after_its_work,
@@ -43,6 +46,34 @@ fn dropped_memory_is_reused_and_trimmed(rig: &Rig) -> Outcome {
         ),
         (0, 0)
     );
+    Ok(())
+}
+
+/// Whichever thread first sees that a buffer's work has ended frees it.
+fn a_trim_waits_for_the_frees_of_other_threads(rig: &Rig) -> Outcome {
+    let Rig {
+        context, stream, ..
+    } = &limited(rig, 1 << 30)?;
+    let bytes = if under_checker() { 1 << 16 } else { 32 << 20 };
+    let is_done = AtomicBool::new(false);
+    let round = || -> gpu_safe::Result<usize> {
+        drop(stream.zeros::<u8>(bytes)?);
+        context.trim()?;
+        Ok(context.cache_stats().reserved_bytes())
+    };
+    let left = std::thread::scope(|scope| {
+        let other = scope.spawn(|| {
+            while !is_done.load(Ordering::Relaxed) {
+                stream.synchronize()?;
+                std::thread::yield_now();
+            }
+            Ok(())
+        });
+        let rounds: gpu_safe::Result<Vec<_>> = (0..30).map(|_| round()).collect();
+        is_done.store(true, Ordering::Relaxed);
+        other.join().unwrap().and(rounds)
+    })?;
+    assert_eq!(left, [0; 30]);
     Ok(())
 }
 

@@ -313,7 +313,10 @@ impl Context {
         parts.health.check()?;
         let memory = self.memory();
         memory.heap.trim();
+        // Other threads may be handing memory to the streams, and then freeing what those kept.
+        parts.timelines.releases.wait_for_zero();
         parts.timelines.drain()?;
+        parts.timelines.releases.wait_for_zero();
         memory.pinned.trim();
         memory.staging.trim();
         parts.backend.trim_pool()

@@ -189,6 +189,7 @@ impl Heap {
         let mut state = lock(&self.state);
         let result = change(&mut state);
         let retired = state.pool.take_retired();
+        let _release = (!retired.is_empty()).then(|| self.timelines.releases.begin());
         drop(state);
         drop(logging);
         retired.into_iter().for_each(|retired| self.retire(retired));
@@ -422,6 +423,7 @@ impl Heap {
 
     /// Frees all cached memory that can be freed, each part as soon as the work on it is complete.
     pub(super) fn trim(&self) {
+        let _release = self.timelines.releases.begin();
         self.empty_all_caches();
         self.update(|state| state.pool.trim());
     }
