@@ -91,6 +91,10 @@ fn profiled_events_give_the_time_between_them(
         InvalidInput,
         "profiling"
     );
+    let before = end.elapsed_since(&start)?;
+    drop((data, stream));
+    context.synchronize()?;
+    assert_eq!(end.elapsed_since(&start)?, before);
     Ok(())
 }
 
