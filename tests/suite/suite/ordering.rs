@@ -1,3 +1,6 @@
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
 use gpu_safe::{Buffer, Stream};
 use gpu_test::{Gate, Outcome, Rig, cases};
 
@@ -16,6 +19,7 @@ cases! {
     a_dropped_streams_work_is_still_waited_for,
     a_dropped_buffer_keeps_its_data_for_a_held_reader,
     a_module_dropped_in_mid_flight_still_runs,
+    a_blocking_read_has_ended_though_other_threads_flush_its_stream,
 }
 
 const LEN: usize = 1024;
@@ -186,5 +190,39 @@ fn a_module_dropped_in_mid_flight_still_runs(rig: &Rig) -> Outcome {
     drop(kernels);
     gate.open();
     assert_eq!(held.download(&data)?, [8; LEN]);
+    Ok(())
+}
+
+/// rusticl 22's blocking calls wait only for what they flush themselves.
+fn a_blocking_read_has_ended_though_other_threads_flush_its_stream(
+    Rig { stream, .. }: &Rig,
+) -> Outcome {
+    let (mut buffer, is_done) = (stream.zeros::<u32>(LEN)?, AtomicBool::new(false));
+    let flush = || -> gpu_safe::Result<()> {
+        while !is_done.load(Ordering::Relaxed) {
+            stream.record()?.synchronize()?;
+        }
+        Ok(())
+    };
+    let mut wrong = Vec::new();
+    let read = |round: u32| {
+        let mut host = [0; LEN];
+        stream.fill(&mut buffer, round)?;
+        stream.read(&mut host, &buffer)?;
+        wrong.extend((host != [round; LEN]).then_some(round));
+        Ok(())
+    };
+    std::thread::scope(|scope| {
+        let (others, began) = ([(); 3].map(|()| scope.spawn(flush)), Instant::now());
+        let reads = (1..=5000)
+            .take_while(|&round| round == 1 || began.elapsed() < Duration::from_secs(2))
+            .try_for_each(read);
+        is_done.store(true, Ordering::Relaxed);
+        others
+            .into_iter()
+            .try_for_each(|it| it.join().unwrap())
+            .and(reads)
+    })?;
+    assert_eq!(wrong, [0; 0]);
     Ok(())
 }

@@ -90,6 +90,10 @@ impl ClContext {
                 ptr::null_mut(),
             )
         })?;
+        if self.device.quirks.finishes_early {
+            // SAFETY: `self` owns the queue.
+            unsafe { self.finish(queue)? };
+        }
         let start = NonNull::new(start.cast())
             .ok_or_else(|| error!(Driver, "clEnqueueMapBuffer gave a null pointer"))?;
         Ok(HostAllocation {

@@ -92,7 +92,8 @@ quirks! {
     /// Its kernels write nothing to an image of one 16-bit float. Seen on PoCL 3.1 and 6.0, and not on
     /// 7.1.
     drops_writes_of_one_half: Some((Pocl, ..7)),
-    /// `clFinish` doesn't wait for what an earlier `clFlush` has sent. Seen on rusticl 22.3.
+    /// `clFinish` doesn't wait for what an earlier `clFlush` has sent, and a blocking call returns
+    /// at once if another thread flushes its command. Seen on rusticl 22.3.
     finishes_early: Some((Rusticl, _)),
     /// It refuses callbacks. Seen under Wine 10, which passes on the host driver's name, so a
     /// refusal takes the same route without this.

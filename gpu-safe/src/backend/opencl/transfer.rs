@@ -260,6 +260,7 @@ impl Transfers for ClContext {
                     });
                     // Only `clFinish` tells a fault of earlier work from a failure of this call.
                     return match read {
+                        Ok(()) if self.device.quirks.finishes_early => self.synchronize(stream),
                         Ok(()) => self.in_flight.settle(self, stream.0),
                         Err(error) => self.synchronize(stream).and(Err(error)),
                     };
